@@ -1,0 +1,5 @@
+"""`python -m tutorial_lib COMMAND`."""
+
+from tutorial_lib.cli.main import main
+
+raise SystemExit(main())

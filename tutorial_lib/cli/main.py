@@ -1,0 +1,63 @@
+"""The command line: picks the command, and turns a user's mistake into one plain message.
+
+Each command is a module with `add_arguments(parser)` and `run(args) -> exit status`. It imports
+torch only inside `run`, so that `--help` is instant.
+"""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = {
+    "download": "fetch a data set",
+    "train": "train a GPT on tiny Shakespeare or on your own text",
+    "generate": "print text sampled from a trained model",
+    "evaluate": "score a trained model",
+    "ablate": "train variants of the baseline on several seeds and compare them",
+    "grade": "run notebooks and report on their exercises",
+    "export": "write the notebooks' marked cells into the library",
+    "refresh": "run lessons again, then update their outputs, exports and shape notes",
+}
+INTERRUPTED = 130
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tutorial-lib", description="Transformers from scratch.")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            module = import_module(f"tutorial_lib.cli.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser.parse_args(argv)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    args = parse(sys.argv[1:] if argv is None else argv)
+    try:
+        status = args.run(args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python flushes once more on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except (ValueError, OSError, FloatingPointError) as error:
+        print(f"error: {describe(error)}", file=sys.stderr)
+        return 1

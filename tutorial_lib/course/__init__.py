@@ -1,0 +1,1 @@
+"""Tools for the lessons. No model code imports these."""

@@ -1,0 +1,1 @@
+"""The parts that a transformer is made of."""
