@@ -1,0 +1,57 @@
+"""Merge a pair of adjacent tokens into a new one: in a short list, or in a long array."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from tutorial_lib.text.tokenizer import IdArray
+
+Pair = tuple[int, int]
+
+
+def merge_pair(ids: Sequence[int], pair: Pair, new_id: int) -> list[int]:
+    """Replace `pair` from left to right: [7, 7, 7, 2] with (7, 7) -> 9 gives [9, 7, 2]."""
+    left, right = pair
+    merged: list[int] = []
+    for token in ids:
+        if token == right and merged and merged[-1] == left:
+            merged[-1] = new_id
+        else:
+            merged.append(token)
+    return merged
+
+
+def find_pair(ids: IdArray, pair: Pair) -> IdArray:
+    """Where `pair` starts, without overlaps: (7, 7) starts at 0 and 2 in [7, 7, 7, 7, 7]."""
+    left, right = pair
+    starts = np.flatnonzero((ids[:-1] == left) & (ids[1:] == right))
+    if left == right:  # matches can overlap, so keep every second one of each run
+        opens_run = np.diff(starts, prepend=-2) > 1
+        run_start = np.maximum.accumulate(np.where(opens_run, starts, 0))
+        starts = starts[(starts - run_start) % 2 == 0]
+    return starts
+
+
+def merge_at(ids: IdArray, starts: IdArray, new_id: int) -> IdArray:
+    """Replace the pairs that begin at `starts`."""
+    merged = np.delete(ids, starts + 1)
+    merged[starts - np.arange(len(starts))] = new_id  # each earlier merge moved it one place left
+    return merged
+
+
+def apply_to_array(ids: IdArray, merges: dict[Pair, int]) -> IdArray:
+    """Replay every merge in the order learned. Quick when `ids` is long."""
+    for pair, new_id in merges.items():
+        starts = find_pair(ids, pair)
+        if len(starts):
+            ids = merge_at(ids, starts, new_id)
+    return ids
+
+
+def apply_to_list(ids: list[int], merges: dict[Pair, int]) -> list[int]:
+    """Jump to the earliest merge that applies, until none does. Quick when `ids` is short."""
+    while found := [(merges[pair], pair) for pair in pairwise(ids) if pair in merges]:
+        new_id, pair = min(found)
+        ids = merge_pair(ids, pair, new_id)
+    return ids

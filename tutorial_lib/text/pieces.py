@@ -1,0 +1,70 @@
+"""Work through a long text a block at a time, so that memory stays small."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import regex
+
+from tutorial_lib.text.tokenizer import IdArray
+
+BLOCK_LENGTH = 2**18
+
+# The rule by which GPT-2 cuts text into words (Radford et al., 2019). Its ids depend on it.
+_WORD = regex.compile(r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+")
+
+
+def split_words(text: str) -> list[str]:
+    """Runs of letters, digits, punctuation or white space; a space joins the word after it."""
+    return _WORD.findall(text)
+
+
+def word_blocks(text: str) -> Iterator[list[str]]:
+    """The words of `split_words(text)`, in lists of modest length."""
+    blocks = _blocks(text, lambda left, right: right in " \n" and not left.isspace())
+    return map(split_words, blocks)
+
+
+def count_words(text: str) -> Counter[str]:
+    frequencies: Counter[str] = Counter()
+    for words in word_blocks(text):
+        frequencies.update(words)
+    return frequencies
+
+
+def unmergeable_blocks(text: str, joins: Iterable[tuple[bytes, bytes]]) -> Iterator[str]:
+    """Cut `text` only between two bytes that none of the merges in `joins` puts side by side."""
+    seams = {(left[-1], right[0]) for left, right in joins}
+    return _blocks(text, lambda left, right: (left.encode()[-1], right.encode()[0]) not in seams)
+
+
+def _blocks(text: str, can_cut_between: Callable[[str, str], bool]) -> Iterator[str]:
+    start = 0
+    while start < len(text):
+        stop = start + BLOCK_LENGTH
+        while stop < len(text) and not can_cut_between(text[stop - 1], text[stop]):
+            stop += 1
+        yield text[start:stop]
+        start = stop
+
+
+def count_pairs_in(ids: IdArray) -> Counter[tuple[int, int]]:
+    """How often each pair of neighbours occurs."""
+    counts: Counter[tuple[int, int]] = Counter()
+    for start in range(0, len(ids), BLOCK_LENGTH):
+        block = ids[start : start + BLOCK_LENGTH + 1]
+        counts.update(_tally(block[:-1], block[1:]))
+    return counts
+
+
+def count_pairs_at(ids: IdArray, starts: IdArray) -> Counter[tuple[int, int]]:
+    """Count the pairs that begin at the sorted `starts`, less repeats and those off either end."""
+    starts = starts.ravel()
+    starts = starts[(np.diff(starts, prepend=-1) > 0) & (starts < len(ids) - 1)]
+    return Counter(_tally(ids[starts], ids[starts + 1]))
+
+
+def _tally(lefts: IdArray, rights: IdArray) -> dict[tuple[int, int], int]:
+    codes, counts = np.unique(lefts.astype(np.int64) << 32 | rights, return_counts=True)
+    pairs = zip((codes >> 32).tolist(), (codes & 0xFFFFFFFF).tolist(), strict=True)
+    return dict(zip(pairs, counts.tolist(), strict=True))

@@ -1,0 +1,122 @@
+"""The tokenizer file format: plain JSON, checked in full before it is used. See docs/data.md."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from tutorial_lib.files import write_atomically
+from tutorial_lib.text.byte_pairs import BPETokenizer
+from tutorial_lib.text.characters import CharTokenizer
+from tutorial_lib.text.special_tokens import BPEWithSpecialTokens
+from tutorial_lib.text.tokenizer import Tokenizer
+
+FORMAT = "tutorial-lib-tokenizer"
+VERSION = 1
+MAX_FILE_BYTES = 32_000_000
+
+
+def tokenizer_to_dict(tokenizer: Tokenizer) -> dict[str, Any]:
+    """Describe `tokenizer` with JSON's types."""
+    header = {"format": FORMAT, "version": VERSION}
+    if isinstance(tokenizer, CharTokenizer):
+        return header | {"kind": "char", "characters": list(tokenizer.characters)}
+    if not isinstance(tokenizer, BPETokenizer):
+        raise ValueError(f"the tokenizer format cannot hold a {type(tokenizer).__name__}")
+    fields = header | {"kind": "bpe", "split": bool(tokenizer.split)}
+    if tokenizer.byte_order != list(range(256)):
+        fields["byte_order"] = list(tokenizer.byte_order)
+    if isinstance(tokenizer, BPEWithSpecialTokens):
+        fields["special_before"] = list(tokenizer.before)
+        fields["special_after"] = list(tokenizer.after)
+    return fields | {"merges": [list(pair) for pair in tokenizer.merges]}
+
+
+def tokenizer_from_dict(fields: object) -> Tokenizer:
+    """Rebuild a tokenizer from untrusted data, or raise a ValueError that says what is wrong."""
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise ValueError("not a tutorial-lib tokenizer")
+    version = fields.get("version")
+    if type(version) is not int or version < 1:
+        raise ValueError("the tokenizer has no valid format version")
+    if version > VERSION:
+        raise ValueError(
+            f"the tokenizer has the newer format {version}, and this release reads format "
+            f"{VERSION}: upgrade tutorial-lib"
+        )
+    if fields.get("kind") == "char":
+        return _char_tokenizer(fields)
+    if fields.get("kind") == "bpe":
+        return _byte_pair_tokenizer(fields)
+    raise ValueError("the tokenizer's kind must be 'char' or 'bpe'")
+
+
+def save_tokenizer(tokenizer: Tokenizer, path: str | os.PathLike[str]) -> None:
+    data = json.dumps(tokenizer_to_dict(tokenizer)).encode("ascii") + b"\n"
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"{path}: a tokenizer file holds at most {MAX_FILE_BYTES:,} bytes")
+    write_atomically(path, data)
+
+
+def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
+    """Read a file written by a tokenizer's `save`."""
+    with Path(path).open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ValueError(f"{path}: too large for a tokenizer file ({MAX_FILE_BYTES:,} bytes)")
+    try:
+        fields = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: cut short, or not a tokenizer file ({error})") from error
+    try:
+        return tokenizer_from_dict(fields)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _char_tokenizer(fields: dict[str, Any]) -> CharTokenizer:
+    characters = _strings(fields, "characters")
+    if any(len(entry) != 1 for entry in characters) or len(set(characters)) < len(characters):
+        raise ValueError("the tokenizer's characters must be single and distinct")
+    return CharTokenizer(characters)
+
+
+def _byte_pair_tokenizer(fields: dict[str, Any]) -> BPETokenizer:
+    if not isinstance(fields.get("split"), bool):
+        raise ValueError("the tokenizer's split must be true or false")
+    byte_order = fields.get("byte_order", list(range(256)))
+    if not _is_integer_list(byte_order) or sorted(byte_order) != list(range(256)):
+        raise ValueError("the tokenizer's byte_order must hold each of 0 to 255 once")
+    tokenizer = BPETokenizer(_merges(fields.get("merges")), fields["split"], byte_order)
+    if "special_before" in fields or "special_after" in fields:
+        before, after = _strings(fields, "special_before"), _strings(fields, "special_after")
+        return BPEWithSpecialTokens(tokenizer, before, after)
+    return tokenizer
+
+
+def _merges(entries: object) -> list[tuple[int, int]]:
+    if not isinstance(entries, list):
+        raise ValueError("the tokenizer's merges must be a list")
+    for i, entry in enumerate(entries):
+        is_pair = _is_integer_list(entry) and len(entry) == 2
+        if not is_pair or min(entry) < 0 or max(entry) >= 256 + i:
+            raise ValueError(f"the tokenizer's merge {i} is not a pair of ids below {256 + i}")
+    merges = [(left, right) for left, right in entries]
+    if len(set(merges)) < len(merges):
+        raise ValueError("the tokenizer merges the same pair twice")
+    return merges
+
+
+def _is_integer_list(value: object) -> bool:
+    return isinstance(value, list) and all(type(item) is int for item in value)
+
+
+def _strings(fields: dict[str, Any], key: str) -> list[str]:
+    value = fields.get(key)
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError(f"the tokenizer's {key} must be a list of strings")
+    try:
+        "".join(value).encode("utf-8")
+    except UnicodeEncodeError:
+        raise ValueError(f"the tokenizer's {key} must be valid Unicode") from None
+    return value
