@@ -1,0 +1,115 @@
+# Exported from notebooks/10_generation.ipynb (digest 00000000). Do not edit here.
+"""Turn a model's scores into text, one token at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from tutorial_lib.layers.cache import KeyValueCache
+from tutorial_lib.layers.checks import check_ids, check_sizes
+from tutorial_lib.models.gpt import GPT
+from tutorial_lib.models.modes import evaluating
+
+
+def keep_top_k(logits: Tensor, top_k: int) -> Tensor:
+    """Rule out all but the `top_k` highest logits."""
+    best = logits.topk(min(top_k, logits.shape[-1]))
+    ruled_out = torch.full_like(logits, -math.inf)  # (batch, vocab_size)
+    return ruled_out.scatter(-1, best.indices, best.values)  # (batch, vocab_size)
+
+
+def keep_top_p(logits: Tensor, top_p: float) -> Tensor:
+    """Keep the fewest likeliest tokens whose probabilities add up to at least `top_p`."""
+    ranked, order = logits.sort(descending=True, stable=True)  # (batch, vocab_size)
+    probabilities = ranked.softmax(dim=-1)  # (batch, vocab_size)
+    ahead = probabilities.cumsum(dim=-1) - probabilities  # (batch, vocab_size)
+    ranked = ranked.masked_fill(ahead >= top_p, -math.inf)  # (batch, vocab_size)
+    return logits.scatter(-1, order, ranked)  # (batch, vocab_size)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A rule for choosing the next token: temperature, then top-k, then top-p."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.temperature < math.inf:
+            raise ValueError(f"temperature must be finite and 0 or more, not {self.temperature}")
+        if self.top_k is not None:
+            check_sizes(top_k=self.top_k)
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise ValueError(f"top_p must be above 0 and at most 1, not {self.top_p}")
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """The chance that this rule gives each token."""
+        if self.temperature == 0:
+            best = logits.argmax(dim=-1, keepdim=True)  # (batch, 1)
+            return torch.zeros_like(logits).scatter(-1, best, 1.0)  # (batch, vocab_size)
+        # With the best logit moved to 0, even a tiny temperature cannot overflow.
+        logits = logits - logits.amax(dim=-1, keepdim=True)  # (batch, vocab_size)
+        logits = logits.double() / self.temperature  # (batch, vocab_size)
+        if self.top_k is not None:
+            logits = keep_top_k(logits, self.top_k)  # (batch, vocab_size)
+        if self.top_p is not None:
+            logits = keep_top_p(logits, self.top_p)  # (batch, vocab_size)
+        return logits.softmax(dim=-1).float()  # (batch, vocab_size)
+
+    def choose(self, logits: Tensor, generator: torch.Generator) -> Tensor:
+        if self.temperature == 0:
+            return logits.argmax(dim=-1, keepdim=True)  # (batch, 1)
+        return torch.multinomial(self.probabilities(logits), 1, generator=generator)  # (batch, 1)
+
+
+def own_generator(seed: int | None) -> torch.Generator:
+    """A random stream for sampling alone, so that training's stream is left as it was."""
+    generator = torch.Generator()
+    if seed is None:
+        generator.seed()
+    else:
+        generator.manual_seed(seed)
+    return generator
+
+
+def stream_tokens(
+    model: GPT, ids: Tensor, sampler: Sampler, seed: int | None = None, use_cache: bool = True
+) -> Iterator[Tensor]:
+    """Yield one new token for each row of `ids`, for as long as the caller keeps asking."""
+    generator = own_generator(seed)
+    context_length = model.config.context_length
+    cache = KeyValueCache() if use_cache else None
+    window = ids  # (batch, seq)
+    while True:
+        if window.shape[1] > context_length:
+            # The window slides, so every token gets a new position and the cache is out of date.
+            window, cache = window[:, -context_length:], None
+        unread = window if cache is None else window[:, cache.length :]  # (batch, q_len)
+        with evaluating(model):
+            logits = model(unread, cache)[:, -1]  # (batch, vocab_size)
+        token = sampler.choose(logits.cpu(), generator).to(ids.device)  # (batch, 1)
+        yield token
+        window = torch.cat([window, token], dim=1)
+
+
+def generate(
+    model: GPT,
+    ids: Tensor,
+    max_new_tokens: int,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    use_cache: bool = True,
+) -> Tensor:
+    """Return `ids` with `max_new_tokens` more tokens in each row. Temperature 0 is greedy."""
+    check_ids(ids, model.config.vocab_size)
+    if max_new_tokens < 0:
+        raise ValueError(f"max_new_tokens must be 0 or more, not {max_new_tokens}")
+    tokens = stream_tokens(model, ids, Sampler(temperature, top_k, top_p), seed, use_cache)
+    return torch.cat([ids, *islice(tokens, max_new_tokens)], dim=1)  # (batch, seq)

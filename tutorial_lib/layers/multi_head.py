@@ -1,0 +1,72 @@
+# Exported from notebooks/04_multi_head_attention.ipynb (digest 00000000). Do not edit here.
+"""Multi-head attention: several small attentions side by side in one layer."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tutorial_lib.layers.attention import scaled_dot_product_attention
+from tutorial_lib.layers.cache_protocol import Cache
+from tutorial_lib.layers.checks import check_heads_mask, check_sizes
+
+
+def head_width(d_model: int, num_heads: int) -> int:
+    """The width of one head, `d_k`."""
+    check_sizes(d_model=d_model, num_heads=num_heads)
+    if d_model % num_heads != 0:
+        raise ValueError(f"a width of {d_model} cannot be split into {num_heads} equal heads")
+    return d_model // num_heads
+
+
+def project(qkv: nn.Linear, x: Tensor, memory: Tensor | None) -> tuple[Tensor, ...]:
+    """Make queries from `x`, and keys and values from `memory`, or from `x` if there is none."""
+    if memory is None:
+        return qkv(x).chunk(3, dim=-1)  # (batch, q_len, d_model)
+    weights = qkv.weight.chunk(3)  # (d_model, d_model)
+    biases = [None] * 3 if qkv.bias is None else qkv.bias.chunk(3)
+    q = F.linear(x, weights[0], biases[0])  # (batch, q_len, d_model)
+    k = F.linear(memory, weights[1], biases[1])  # (batch, k_len, d_model)
+    v = F.linear(memory, weights[2], biases[2])  # (batch, k_len, d_model)
+    return q, k, v
+
+
+class MultiHeadAttention(nn.Module):
+    """Lets each token read several things at once: from its own sequence, or from `memory`."""
+
+    def __init__(self, d_model: int, num_heads: int, dropout_p: float = 0.0) -> None:
+        super().__init__()
+        self.num_heads = num_heads
+        self.d_k = head_width(d_model, num_heads)
+        self.dropout_p = dropout_p
+        self.qkv = nn.Linear(d_model, 3 * d_model)
+        self.output = nn.Linear(d_model, d_model)
+        self.attend = scaled_dot_product_attention
+
+    def split_heads(self, x: Tensor) -> Tensor:
+        batch, seq, _ = x.shape
+        x = x.reshape(batch, seq, self.num_heads, self.d_k)  # (batch, seq, num_heads, d_k)
+        return x.transpose(1, 2)  # (batch, num_heads, seq, d_k)
+
+    def calculate_attention(
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return self.attend(q, k, v, mask, self.dropout_p if self.training else 0.0)
+
+    def combine_heads(self, x: Tensor) -> Tensor:
+        batch, _, seq, _ = x.shape
+        x = x.transpose(1, 2)  # (batch, seq, num_heads, d_k)
+        return x.reshape(batch, seq, self.num_heads * self.d_k)  # (batch, seq, d_model)
+
+    def forward(
+        self,
+        x: Tensor,
+        memory: Tensor | None = None,
+        mask: Tensor | None = None,
+        cache: Cache | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        check_heads_mask(mask)
+        q, k, v = map(self.split_heads, project(self.qkv, x, memory))
+        if cache is not None:
+            k, v = cache.extend(self, k, v)  # (batch, num_heads, k_len, d_k)
+        heads, weights = self.calculate_attention(q, k, v, mask)
+        output = self.output(self.combine_heads(heads))  # (batch, q_len, d_model)
+        return output, weights

@@ -1,0 +1,56 @@
+"""Recipes: every choice that decides what weights a training run ends with."""
+
+import math
+from dataclasses import dataclass
+
+CHOICES = {
+    "tokenizer": ("char", "bpe"),
+    "optimizer": ("adamw", "muon"),
+    "schedule": ("cosine", "linear", "constant"),
+    "precision": ("float32", "bfloat16"),
+}
+_AT_LEAST = {"steps": 1, "batch_size": 1, "accumulate": 1, "warmup_steps": 0, "seed": 0}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the baseline. Model sizes are checked when the model's config is made."""
+
+    tokenizer: str = "char"
+    vocab_size: int = 512  # for byte pairs; characters take theirs from the text
+    context_length: int = 64
+    num_layers: int = 4
+    num_heads: int = 4
+    d_model: int = 128
+    d_ff: int | None = None
+    dropout_p: float = 0.0
+    positions: bool = True
+    modern_parts: tuple[str, ...] = ()
+    steps: int = 2000
+    batch_size: int = 8
+    accumulate: int = 1
+    optimizer: str = "adamw"
+    learning_rate: float = 2e-3
+    muon_rate: float = 0.02
+    weight_decay: float = 0.1
+    schedule: str = "cosine"
+    warmup_steps: int = 100
+    fused: bool = False
+    precision: str = "float32"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, allowed in CHOICES.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
+        for name, least in _AT_LEAST.items():
+            if not isinstance(value := getattr(self, name), int) or value < least:
+                raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}")
+        for name in ("learning_rate", "muon_rate"):
+            if not 0 < (value := getattr(self, name)) < math.inf:
+                raise ValueError(f"{name} must be a finite number above 0, not {value}")
+        if not 0 <= self.weight_decay < math.inf:
+            raise ValueError(f"weight_decay must be finite and 0 or more, not {self.weight_decay}")
+
+
+PRESETS = {"baseline": Recipe()}
