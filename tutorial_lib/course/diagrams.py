@@ -13,7 +13,7 @@ from tutorial_lib.course.style import BLUE, GREY, plain
 
 # All lengths are in inches, as are the drawing's coordinates; y grows downwards.
 _CHARACTER_WIDTH, _LINE_HEIGHT = 0.078, 0.18
-_COLUMN_GAP, _ROW_GAP, _DETOUR = 0.55, 0.3, 0.17
+_COLUMN_GAP, _ROW_GAP, _DETOUR = 0.75, 0.32, 0.17
 
 Point = tuple[float, float]
 
@@ -67,7 +67,7 @@ class _Grid:
             return [(x0, y0 + dy), (x1 + (x0 - x1) / 4, y1 - dy)]
         if abs(end.row - start.row) < 1:
             return [(x0 + dx, y0), (x1 - dx, y1 + (y0 - y1) / 4)]
-        lane = x1 - dx * (1 + _COLUMN_GAP / self.width)
+        lane = x1 - dx * (1 + 0.8 * _COLUMN_GAP / self.width)
         return [(x0 + dx, y0), (lane, y0), (lane, y1), (x1 - dx, y1)]
 
 
@@ -93,7 +93,7 @@ def diagram(
 
     grid = _Grid(list(boxes.values()))
     left, top, right, bottom = grid.bounds(grid.boxes, 0.3)
-    right += 0.3 if frames else 0.0
+    left, right = (left - 0.1, right + 0.1) if frames else (left, right)
     size = (right - left + 0.1, bottom - top + (0.4 if title else 0.1))
     target = plt.subplots(figsize=size)[1] if ax is None else ax
     target.set(xlim=(left, right), ylim=(bottom, top), title=plain(title))
@@ -143,8 +143,8 @@ def _draw_arrow(ax: Axes, corners: Sequence[Point], label: str) -> None:
 
 def _draw_frame(ax: Axes, grid: _Grid, boxes: Sequence[Box], caption: str) -> None:
     left, top, right, bottom = grid.bounds(boxes, 0.1)
-    right += _DETOUR - 0.03
+    right += _DETOUR
     outline = FancyBboxPatch((left, top), right - left, bottom - top, "round,pad=0")
     outline.set(facecolor="none", edgecolor=GREY, linestyle="--", linewidth=1)
     ax.add_patch(outline)
-    ax.text(right + 0.04, top, plain(caption), rotation=270, va="top", size=9, color="#444444")
+    ax.text(left - 0.03, top, plain(caption), rotation=90, ha="right", va="top", size=9)

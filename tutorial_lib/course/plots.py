@@ -35,10 +35,31 @@ from tutorial_lib.course.token_spans import token_spans, token_spans_html
 from tutorial_lib.course.widgets import explore, explore_html, slider, text_box
 
 __all__ = [
-    *("setup", "panels", "show", "heatmap", "mask_grid", "bars", "curves", "literal"),
-    *("Box", "diagram", "token_spans", "token_spans_html"),
-    *("explore", "explore_html", "slider", "text_box"),
-    *("BLUE", "ORANGE", "GREEN", "RED", "PURPLE", "SKY", "YELLOW", "GREY", "COLORS"),
+    "BLUE",
+    "Box",
+    "COLORS",
+    "GREEN",
+    "GREY",
+    "ORANGE",
+    "PURPLE",
+    "RED",
+    "SKY",
+    "YELLOW",
+    "bars",
+    "curves",
+    "diagram",
+    "explore",
+    "explore_html",
+    "heatmap",
+    "literal",
+    "mask_grid",
+    "panels",
+    "setup",
+    "show",
+    "slider",
+    "text_box",
+    "token_spans",
+    "token_spans_html",
 ]
 
 Labels = Sequence[object] | None
