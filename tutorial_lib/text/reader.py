@@ -144,6 +144,10 @@ class _Reader:
         if head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head:
             raise _NotText(path, "a tar archive, not plain text: unpack it and name the folder")
         encoding = self.encoding or "utf-8"
+        if codecs.lookup(encoding).name in ("utf-16", "utf-32"):  # Python would guess the order
+            raise ValueError(
+                f"{path} has no byte-order mark: pass --encoding {encoding}-le or {encoding}-be"
+            )
         if "\0" in head.decode(encoding, errors="replace"):
             raise _NotText(path, _BINARY)
         return encoding
