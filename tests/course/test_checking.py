@@ -1,0 +1,142 @@
+"""How `check` replies to answers that no exercise foresaw."""
+
+import random
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tutorial_lib.course.exercises import Exercise, Mistake, check
+from tutorial_lib.course.exercises.checking import judge
+from tutorial_lib.course.exercises.comparing import difference
+
+ROW_SUMS = Exercise(
+    "00.1",
+    "write",
+    "Row sums",
+    reference=lambda table: table.sum(dim=-1),
+    cases=lambda: [(torch.randn(*shape),) for shape in [(2, 3), (4, 4), (20, 5)]],
+    mistakes=[
+        Mistake(lambda table: table.sum(dim=0), "Columns."),
+        Mistake(lambda table: table.sum(), "One number.", lambda got, *_: got.dim() == 0),
+        Mistake(lambda table: table @ table, "Squared."),
+    ],
+    takeaway="Well summed.",
+)
+
+
+def reply(answer, exercise=ROW_SUMS):
+    verdict = judge(exercise, answer)
+    return " ".join([f"{verdict.status}:", verdict.message, *verdict.evidence])
+
+
+def raise_not_implemented(table):
+    raise NotImplementedError
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (lambda t: t @ torch.ones(t.shape[1]), "right: It passed all 3 cases. Well summed."),
+        (lambda t: t.double().requires_grad_().sum(1), "right:"),
+        (lambda t: ..., "not attempted:"),
+        (lambda t: t * ..., "not attempted:"),
+        (raise_not_implemented, "not attempted:"),
+        (lambda t: t.T.sum(1), "wrong: Columns."),
+        (lambda t: t.mean(), "wrong: One number."),
+        (lambda t: t.matmul(t), "wrong: Squared."),
+        (lambda t: None, "Is a `return` missing?"),
+        (lambda t: torch.zeros(2), "the same whatever the input"),
+        (lambda t: t.sum(1, keepdim=True), "has shape (2, 1), but should have (2,)"),
+        (lambda t: t.sum(1).tolist(), "is of type list, but should be a tensor"),
+        (lambda t: t.sum(1).long(), "holds integers"),
+        (lambda t: t.sum(1) * torch.nan, "contains NaN"),
+        (lambda t: t[:, :4].sum(1), "passes 2 of the 3 cases"),
+        (lambda t: t[:, :4].sum(1), "20 of its 20 entries are off: at [0]"),
+        (lambda t: t.sum(1).to("meta"), "cannot be compared"),
+        (lambda: 0, "takes 0 positional arguments"),
+        (lambda t: sys.exit(), "raised SystemExit"),
+        (torch.zeros(2), "needs your function itself"),
+        (None, "needs your function itself"),
+    ],
+)
+def test_the_reply_says_what_happened(answer, expected):
+    assert expected in reply(answer)
+
+
+def test_an_exception_is_shown_at_the_learners_line_not_inside_torch():
+    def my_sums(table):
+        return torch.nn.functional.softmax(table, dim=5)
+
+    text = reply(my_sums)
+    assert "raised IndexError" in text
+    assert f"At line {my_sums.__code__.co_firstlineno + 1}, in my_sums" in text
+    assert "return torch.nn.functional.softmax(table, dim=5)" in text
+
+
+def test_an_unchanged_bug_is_not_attempted_and_shows_no_solution():
+    exercise = replace(ROW_SUMS, kind="fix", bug=Mistake(lambda t: t.mean(dim=-1), "Too small?"))
+    assert reply(lambda t: t.mean(1), exercise).endswith("The bug is still there. Too small?")
+    assert reply(lambda t: t.mean(1), exercise).startswith("not attempted")
+
+
+def test_changing_an_argument_spoils_neither_the_case_nor_the_verdict():
+    table = torch.ones(2, 3)
+    exercise = replace(ROW_SUMS, cases=lambda: [(table,)])
+    assert reply(lambda t: t.mul_(2).sum(1) / 2, exercise).startswith("right")
+    assert (table == 1).all()
+
+
+def test_random_state_and_gradient_mode_are_left_alone():
+    def unruly(table):
+        torch.manual_seed(5), random.seed(5), np.random.seed(5)
+        torch.set_grad_enabled(False)
+
+    def draws_after(action):
+        torch.manual_seed(1), random.seed(1), np.random.seed(1)
+        action()
+        return torch.rand(1).item(), random.random(), np.random.rand(), torch.is_grad_enabled()
+
+    assert draws_after(lambda: None) == draws_after(lambda: judge(ROW_SUMS, unruly))
+
+
+def test_the_learner_can_interrupt_a_check():
+    def interrupted(table):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        judge(ROW_SUMS, interrupted)
+
+
+@pytest.mark.parametrize(
+    ("exercise_id", "expected"),
+    [("03.99", "has 03.1, 03.2"), ("99.1", "has no exercises"), (3.1, "in quotes")],
+)
+def test_a_mistyped_id_gets_a_reply(exercise_id, expected, capsys):
+    check(exercise_id, len)
+    assert expected in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "agree"),
+    [
+        (torch.Size([2, 3]), (2, 3), True),
+        (torch.tensor(0.5), 0.5, True),
+        (0.5, torch.tensor(0.5), True),
+        (np.int64(7), 7, True),
+        (7.0, 7, True),
+        (10**9 + 1, 10**9, False),
+        (float("nan"), 1.0, False),
+        (1e-4, 2e-4, False),
+        (torch.tensor([-torch.inf]), torch.tensor([-torch.inf]), True),
+        (torch.ones(2), torch.ones(2, dtype=torch.bool), False),
+        ("a", b"a", False),
+        ({"a": 1}, {"a": 1, "b": 2}, False),
+        ({"a": 1, "b": 2}, {"a": 1}, False),
+        ([1, 2], [1, 2, 3], False),
+    ],
+)
+def test_what_counts_as_the_same_result(got, expected, agree):
+    assert (difference(got, expected, 1e-4, "it") is None) == agree
