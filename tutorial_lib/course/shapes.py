@@ -45,7 +45,7 @@ class Note:
 
     @property
     def may_be_prose(self) -> bool:
-        """A comment like `# (left, right)` counts as a note only if it turns out to be on one."""
+        """A comment like `# (left, right)` counts as a note only if it is on a tensor."""
         return not self.names & AXES.keys() and "..." not in self.text and bool(self.names)
 
     @property
@@ -92,9 +92,14 @@ def _parse(text: str) -> tuple[Axes, ...]:
 
 def shapes_in(value: Any) -> list[Shape | None]:
     """The shape of a tensor or array, or of each in a tuple or list. None for anything else."""
-    if isinstance(value, tuple | list) and any(hasattr(item, "shape") for item in value[:100]):
-        return [tuple(item.shape) if hasattr(item, "shape") else None for item in value]
-    return [tuple(value.shape) if hasattr(value, "shape") else None]
+    if isinstance(value, tuple | list) and any(_shape(item) is not None for item in value[:100]):
+        return [_shape(item) for item in value]
+    return [_shape(value)]
+
+
+def _shape(value: Any) -> Shape | None:
+    shape = getattr(value, "shape", None)
+    return tuple(shape) if isinstance(shape, tuple) else None
 
 
 @dataclass

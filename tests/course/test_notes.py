@@ -1,0 +1,79 @@
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+from tutorial_lib.course.export import owner_of
+from tutorial_lib.course.notes import NO_LONGER_EXPORTED, render_notes, trace_library
+from tutorial_lib.course.shapes_axes import AXES
+from tutorial_lib.course.shapes_scenarios import SIZES
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return trace_library(ROOT)
+
+
+@pytest.fixture(scope="module")
+def render(trace):
+    return lambda text: render_notes(text, ROOT, trace[0])
+
+
+@pytest.fixture
+def notes():
+    return (ROOT / "self_notes.md").read_text(encoding="utf-8")
+
+
+def test_every_shape_note_is_true_and_reached(trace):
+    calls, problems = trace
+    assert not problems, "\n" + "\n".join(problems)
+    assert any(call.function == "Transformer.forward" and call.noted for call in calls)
+
+
+def test_every_axis_has_its_own_size():
+    assert SIZES.keys() <= AXES.keys()
+    assert len({1, *SIZES.values()}) == len(SIZES) + 1
+
+
+def test_self_notes_is_up_to_date(render, notes):
+    is_current = render(notes) == notes
+    assert is_current, "self_notes.md is stale: python -m tutorial_lib refresh --notes-only"
+    assert NO_LONGER_EXPORTED not in notes
+
+
+def test_every_exported_class_is_explained_and_every_layer_has_a_table(notes):
+    for path in (ROOT / "tutorial_lib").glob("*/*.py"):
+        nodes = ast.parse(path.read_text(encoding="utf-8")).body if owner_of(path) else []
+        for node in (node for node in nodes if isinstance(node, ast.ClassDef)):
+            entry = re.search(rf"^### {node.name}\n(.*?)<!-- end -->", notes, re.M | re.S)
+            assert entry, f"{node.name} is missing"
+            prose = entry[1].replace("<!-- generated -->", "").partition("\nIn [")[0]
+            assert prose.strip(), f"{node.name} needs a docstring or a few lines"
+            if any(getattr(method, "name", "") == "forward" for method in node.body):
+                assert "`forward`" in entry[1], f"no scenario runs {node.name}"
+
+
+def test_a_wrong_table_is_put_right(render, notes):
+    current = render(notes)
+    corrupted = current.replace("`(2, 5, 12)`", "`(5, 2, 12)`", 1)
+    assert corrupted != current
+    assert render(corrupted) == current
+
+
+def test_what_is_written_by_hand_is_kept(render):
+    written = [
+        "# Mine",
+        "## Questions\n\n```\n### not a heading\n```",
+        "## Lesson 06\n\nAbout the lesson.",
+        "### LayerNorm\n\n| my | table |",
+        "### An aside\n\nNot a class.",
+        "### Gone\n\nStill mine.",
+    ]
+    result = render("\n\n".join(written) + "\n\n<!-- generated -->\nold table\n<!-- end -->\n")
+    assert all(text in result for text in written)
+    assert "old table" not in result
+    assert NO_LONGER_EXPORTED in result
+    assert render(result) == result
