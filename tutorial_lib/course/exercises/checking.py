@@ -6,7 +6,10 @@ import os
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal
+
+from torch import Tensor
 
 from tutorial_lib.course.exercises.catalog import Answer, Exercise, Mistake, find_exercise
 from tutorial_lib.course.exercises.comparing import difference, show
@@ -16,6 +19,7 @@ GRADING_VARIABLE = "TUTORIAL_LIB_GRADING"
 RESULT_PREFIX = "tutorial-lib result: "
 
 Status = Literal["right", "wrong", "not attempted"]
+_WIDTH = 88
 _HEADLINES = {"right": "✓ {}: right.", "wrong": "✗ {}: not right yet."}
 
 
@@ -39,7 +43,7 @@ def check(exercise_id: str, answer: object = ...) -> None:
     headline = _HEADLINES.get(verdict.status, "○ {}: not attempted yet.")
     print(headline.format(f"Exercise {exercise_id}"))
     for paragraph in (verdict.message, *verdict.evidence):
-        print(textwrap.fill(paragraph, 88, initial_indent="  ", subsequent_indent="  "))
+        print(textwrap.fill(paragraph, _WIDTH, initial_indent="  ", subsequent_indent="  "))
     if os.environ.get(GRADING_VARIABLE):
         result = {"exercise": exercise_id, "status": verdict.status, "message": verdict.message}
         print(RESULT_PREFIX + json.dumps(result))
@@ -130,6 +134,8 @@ class _Trial:
         if isinstance(first, Raised):
             if "'NoneType'" in first.summary and first.learner_frame is None:
                 return "Your code gave back None. Is a `return` missing?"
+            if "positional argument" in first.summary and first.learner_frame is None:
+                return f"Keep the parameters that the exercise gave you. {first.summary}"
             return f"Your code raised {first.summary}"
         if first is None:
             return "Your code gave back None. Is a `return` missing? Printing is not returning."
@@ -137,24 +143,38 @@ class _Trial:
             return "Your answer is the same whatever the input. Work it out from the arguments."
         passed = len(self.cases) - len(self.failed)
         if passed:
-            return f"It passes {passed} of the {len(self.cases)} cases. What is special about this?"
-        return "This is not a mistake that the check knows. Try this case by hand:"
+            return f"It passes {passed} of the {len(self.cases)} cases. Here is one that it fails:"
+        if _form(first) != _form(self.expected[self.failed[0]]):
+            return "The result has the wrong type or shape. Mend that before looking at its values."
+        return "The result is off, in a way that the check does not recognise. Trace this case:"
 
     def _evidence(self) -> tuple[str, ...]:
         index = self.failed[0]
         got, given = self.got[index], self._describe_case(self.cases[index])
         if not isinstance(got, Raised):
             found = self._difference(got, self.expected[index]) or ""
-            return (given, found[:1].upper() + found[1:])
+            return (*given, found[:1].upper() + found[1:])
         if frame := got.learner_frame:
-            return (f"At line {frame.lineno}, in {frame.name}:", f"    {frame.line}", given)
-        return (given,)
+            return (f"At line {frame.lineno}, in {frame.name}:", f"    {frame.line}", *given)
+        return tuple(given)
 
-    def _describe_case(self, case: tuple[Any, ...]) -> str:
+    def _describe_case(self, case: tuple[Any, ...]) -> list[str]:
         names = list(inspect.signature(self.exercise.probe or self.exercise.reference).parameters)
         names = names[1:] if self.exercise.probe else names
         parts = [f"{name} = {show(value)}" for name, value in zip(names, case, strict=False)]
-        return f"Tried with {', '.join(parts) or 'no arguments'}."
+        sentence = f"Tried with {', '.join(parts) or 'no arguments'}."
+        if len(sentence) <= _WIDTH - 2:
+            return [sentence]
+        return ["Tried with:", *(f"    {part}" for part in parts)]
+
+
+def _form(result: Any) -> object:
+    """What a result is, apart from its values."""
+    if isinstance(result, Tensor):
+        return tuple(result.shape) or Real
+    if isinstance(result, Real):
+        return Real
+    return tuple if isinstance(result, list | tuple) else type(result)
 
 
 def _is_placeholder(result: Any) -> bool:

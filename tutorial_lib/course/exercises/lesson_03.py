@@ -63,6 +63,10 @@ _COUNT = Exercise(
             "That is right for one sentence. Every sentence of the batch costs as much.",
         ),
         Mistake(
+            lambda batch, q_len, k_len, d_k, d_v: q_len * k_len * d_k,
+            "That is the scores of one sentence. Add weights @ v, and count the whole batch.",
+        ),
+        Mistake(
             lambda batch, q_len, k_len, d_k, d_v: batch * q_len * (k_len + d_v),
             "You counted the entries of the two results. Each entry is a dot product, which takes "
             "one multiplication for every number along the axis that is summed away.",
@@ -157,6 +161,15 @@ _DISTANCE = Exercise(
             "You averaged the squared differences. Sum them.",
         ),
         Mistake(
+            lambda q, k, v: (-(q[:, None] - k).sum(dim=-1).square()).softmax(dim=-1) @ v,
+            "You summed the differences and then squared, so they can cancel. Square them first.",
+        ),
+        Mistake(
+            lambda q, k, v: list((-_distances(q, k)).softmax(dim=-1) @ v),
+            "You returned a list. torch.stack joins a list of rows into one tensor.",
+            symptom=lambda got, *_: isinstance(got, list),
+        ),
+        Mistake(
             lambda q, k, v: -_distances(q, k) @ v,
             "You mixed the values by the raw scores. Softmax must turn them into weights first.",
         ),
@@ -214,6 +227,15 @@ _FIX = Exercise(
             lambda q, k, v: _read(_scores(q, k).softmax(dim=1), v),
             "This works for one sentence. With a batch in front, axis 1 is no longer the keys. "
             "Count axes from the end.",
+        ),
+        Mistake(
+            lambda q, k, v: _read(_scores(k, q).softmax(dim=1).mT, v),
+            "For one sentence, axis 1 is the last axis, so nothing has changed there. Which axis "
+            "of your scores holds the keys? Count it from the end.",
+        ),
+        Mistake(
+            lambda q, k, v: _read(_scores(q, k).softmax(dim=-1), v)[::-1],
+            "The numbers are right, but in the wrong order: the output first, then the weights.",
         ),
         Mistake(
             lambda q, k, v: _read(F.normalize(_scores(q, k).softmax(dim=-2), p=1, dim=-1), v),
