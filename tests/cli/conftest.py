@@ -1,0 +1,71 @@
+import random
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tutorial_lib.cli.main import main
+
+WORDS = ["the", "cat", "sat", "on", "a", "mat", "café", "dog", "ran", "home.\n"]
+
+
+@pytest.fixture
+def text_file(tmp_path, monkeypatch):
+    """A small corpus, in a new working folder."""
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "story.txt"
+    path.write_text(" ".join(random.Random(0).choices(WORDS, k=600)), "utf-8", newline="\n")
+    return path
+
+
+@pytest.fixture
+def tiny(text_file):
+    """`train` and the flags of a model that takes a few milliseconds a step."""
+    sizes = "--context-length 8 --num-layers 1 --num-heads 2 --d-model 8 --batch-size 4"
+    return ["train", "--text", str(text_file), *sizes.split()]
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process."""
+
+    def run(*arguments, status=0):
+        returned = main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        assert returned == status, captured.err
+        return SimpleNamespace(out=captured.out, err=captured.err)
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Start a command in a process of its own."""
+    started = []
+
+    def start(*arguments, module="tutorial_lib", **options):
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        started.append(subprocess.Popen(command, **pipes, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def assert_same_weights():
+    def compare(first, second, tolerance=0.0):
+        a, b = (
+            {name: t for name, t in load_file(path).items() if name.startswith("model.")}
+            for path in (first, second)
+        )
+        assert a
+        torch.testing.assert_close(a, b, atol=tolerance, rtol=0)
+
+    return compare

@@ -1,0 +1,54 @@
+# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+"""Layers that came after GPT-2: RMS norm, squared ReLU, and attention with two additions."""
+
+import torch
+from torch import Tensor, nn
+
+from tutorial_lib.layers.multi_head import MultiHeadAttention
+from tutorial_lib.layers.rotary import rotate, turns
+
+
+def rms_normalise(x: Tensor, eps: float = 1e-6) -> Tensor:
+    """Scale each vector so that the mean of its squares is 1."""
+    mean_square = (x * x).mean(dim=-1, keepdim=True)  # (..., 1)
+    return x * torch.rsqrt(mean_square + eps)
+
+
+class RMSNorm(nn.Module):
+    """Layer norm without the centring, the scale or the shift. There is nothing to learn."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rms_normalise(x)  # (..., d_model)
+
+
+def squared_relu(x: Tensor) -> Tensor:
+    """Zero below zero, and the square above."""
+    positive = x.relu()  # (..., d_ff)
+    return positive * positive  # (..., d_ff)
+
+
+class ModernAttention(MultiHeadAttention):
+    """Self-attention that can normalise its queries and keys, and turn them by their positions."""
+
+    table: Tensor | None
+
+    def __init__(
+        self, d_model: int, num_heads: int, max_len: int, rotary: bool = True, qk_norm: bool = True
+    ) -> None:
+        super().__init__(d_model, num_heads)
+        self.qk_norm = qk_norm
+        table = turns(max_len, self.d_k) if rotary else None
+        self.register_buffer("table", table, persistent=False)
+
+    def calculate_attention(
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        if self.qk_norm:
+            q = rms_normalise(q)  # (batch, num_heads, q_len, d_k)
+            k = rms_normalise(k)  # (batch, num_heads, k_len, d_k)
+        if self.table is not None:
+            # With a cache there are more keys than queries, and the queries are the last tokens.
+            q_len, k_len = q.shape[2], k.shape[2]
+            q = rotate(q, self.table[k_len - q_len : k_len])  # (batch, num_heads, q_len, d_k)
+            k = rotate(k, self.table[:k_len])  # (batch, num_heads, k_len, d_k)
+        return super().calculate_attention(q, k, v, mask)

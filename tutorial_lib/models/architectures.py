@@ -1,0 +1,64 @@
+"""The kinds of language model by name, and the limits on their size."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tutorial_lib.models.gpt import GPT, GPTConfig
+from tutorial_lib.models.modern import ModernConfig, ModernGPT
+
+MAX_WEIGHTS = 1_000_000_000
+MAX_LAYERS = 256
+MAX_CONTEXT = 16_384
+
+_KINDS: dict[str, tuple[type[GPTConfig], type[GPT]]] = {
+    "gpt": (GPTConfig, GPT),
+    "modern": (ModernConfig, ModernGPT),
+}
+
+
+def _kind_of(config: GPTConfig) -> str:
+    for name, (config_class, _) in _KINDS.items():
+        if type(config) is config_class:
+            return name
+    raise ValueError(f"a checkpoint cannot describe a {type(config).__name__}")
+
+
+def describe_config(config: GPTConfig) -> dict[str, Any]:
+    return {"architecture": _kind_of(config), **asdict(config)}
+
+
+def config_from(description: dict[str, Any]) -> GPTConfig:
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in description.items()}
+    kind = fields.pop("architecture")
+    if kind not in _KINDS:
+        raise ValueError(f"this release knows no architecture named {kind!r}")
+    return _KINDS[kind][0](**fields)
+
+
+def matrix_weights(config: GPTConfig) -> int:
+    """The weights in the blocks' matrices and the token table: what the matrix products use."""
+    block = config.d_model * (4 * config.d_model + 2 * config.feed_forward_width)
+    return config.num_layers * block + config.vocab_size * config.d_model
+
+
+def least_weights(config: GPTConfig) -> int:
+    """The matrices and the position table: all but the head, norms and biases."""
+    rotary = isinstance(config, ModernConfig) and "rotary" in config.parts
+    learned_positions = config.context_length if config.positions and not rotary else 0
+    return matrix_weights(config) + learned_positions * config.d_model
+
+
+def check_limits(config: GPTConfig) -> None:
+    """Refuse a model that is too large, before any of it is allocated."""
+    for what, size, limit in (
+        ("layers", config.num_layers, MAX_LAYERS),
+        ("tokens of context", config.context_length, MAX_CONTEXT),
+        ("weights", least_weights(config), MAX_WEIGHTS),
+    ):
+        if size > limit:
+            raise ValueError(f"a model with {size:,} {what} is past the limit of {limit:,}")
+
+
+def build_model(config: GPTConfig) -> GPT:
+    check_limits(config)
+    return _KINDS[_kind_of(config)][1](config)
