@@ -76,8 +76,8 @@ def render_notes(old: str, root: Path, calls: Sequence[Call]) -> str:
         if heading.startswith("## "):
             kept.append([_section(heading, text, blocks.get(heading))])
         elif heading in entries and _BLOCK.sub("", text).strip():
-            block = NO_LONGER_EXPORTED if _BLOCK.search(text) else None
-            kept[-1].append(_section(heading, text, block))
+            notice = NO_LONGER_EXPORTED if _BLOCK.search(text) else None
+            kept[-1].append(_section(heading, text, notice))
     ordered = sorted(kept + sorted(groups), key=lambda group: _lesson_of(group[0]))
     parts = [
         part

@@ -1,6 +1,7 @@
 """Run a lesson in a fresh kernel, and store its outputs in the form that is committed."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import nbformat
@@ -36,7 +37,7 @@ def store_outputs(path: Path) -> None:
         if cell.cell_type == "code":
             cell.outputs, cell.execution_count = [], None
     try:
-        client.execute(cwd=str(path.parent), cleanup_kc=True)
+        client.execute(cwd=str(path.parent), cleanup_kc=True, stderr=subprocess.DEVNULL)
     except CellExecutionError:
         _refuse_errors(notebook, path)
         raise

@@ -106,8 +106,7 @@ class CellChecker(ast.NodeTransformer):
 
     def _after_cell(self, result: Any) -> None:
         problems = "\n".join(self._problems.values())
-        for state in (self._waiting, self._checks, self._scopes, self._problems):
-            state.clear()
+        self._waiting, self._checks, self._scopes, self._problems = {}, Counter(), {}, {}
         if problems:
             # Reported here, not raised at the note, where a lesson's own `except` could hide it.
             self._shell.showtraceback((ShapeError, ShapeError(problems), None))
