@@ -56,7 +56,7 @@ def _unnoted_row(step: str, shapes: Sequence[Shape | None], call: Call) -> list[
 def _axes(shape: Shape, call: Call) -> Axes:
     """Name each axis by its size, preferring the names that the function's own notes use."""
     sizes = call.scope.sizes or {}
-    used = {name for note in call.noted for name in note.names}
+    used = {axis for note in call.noted for axes in note.shapes for axis in axes}
     candidates = [(name, size) for name, size in call.scope.bound.items() if name in used]
     candidates += [(name, size) for name, size in sizes.items() if isinstance(size, int)]
     candidates += [(k, size) for k, v in sizes.items() if not isinstance(v, int) for size in v]

@@ -10,6 +10,7 @@ import re
 import tokenize
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from tutorial_lib.course.shapes_axes import AXES
@@ -145,18 +146,26 @@ class Scope:
         for axis, size in zip(axes, shape, strict=True):
             if axis in AXES:
                 self.bound.setdefault(axis, size)
-                if self.sizes is not None:
-                    allowed = self.sizes.get(axis, ())
-                    if size not in ([allowed] if isinstance(allowed, int) else allowed):
-                        return f"but the scenario gives {axis} as {allowed or 'nothing'}"
-        known = {k: v for k, v in (self.sizes or {}).items() if isinstance(v, int)} | self.bound
+                if self.sizes is not None and size not in self._allowed(axis):
+                    return f"but the scenario gives {axis} as {self.sizes.get(axis, 'nothing')}"
         for axis, size in zip(axes, shape, strict=True):
-            if set(_NAME.findall(axis)) <= known.keys():
-                if (expected := eval(axis, {"__builtins__": {}}, known)) != size:
+            if possible := self._possible(axis):
+                if size not in possible:
+                    expected = " or ".join(map(str, sorted(possible)))
                     return f"not {axis} there" if axis.isdigit() else f"but {axis} is {expected}"
             elif self.sizes is not None:
                 return f"but the scenario gives no size for {axis}"
         return None
+
+    def _allowed(self, name: str) -> Collection[int]:
+        allowed = (self.sizes or {}).get(name, ())
+        return [allowed] if isinstance(allowed, int) else allowed
+
+    def _possible(self, axis: str) -> set[int]:
+        """The sizes that an axis such as `seq + 1` could have. Empty if a name's is not known."""
+        names = sorted(set(_NAME.findall(axis)))
+        options = [[self.bound[n]] if n in self.bound else self._allowed(n) for n in names]
+        return {eval(axis, {}, dict(zip(names, sizes, strict=True))) for sizes in product(*options)}
 
 
 def _pair(note: Note, value: Any) -> list[tuple[Axes, Shape]]:

@@ -17,4 +17,5 @@ AXES = {
     "max_len": "rows in a table of positions",
     "num_tokens": "tokens in a whole text",
     "num_windows": "windows that can be cut from a text",
+    "max_new_tokens": "tokens that generation adds to a prompt",
 }

@@ -145,6 +145,7 @@ def scoring() -> None:
 
 # The prompt is read in one pass, and then one token at a time.
 @scenario(
+    max_new_tokens=(2,),
     seq=(SEQ, 1, SEQ + 1, SEQ + 2),
     q_len=(SEQ, 1),
     k_len=(SEQ, 1, SEQ + 1),
