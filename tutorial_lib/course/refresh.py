@@ -45,11 +45,19 @@ def store_outputs(path: Path) -> None:
         raise ValueError(f"{path.name} was left as it was: {error}") from error
     _refuse_errors(notebook, path)
 
-    notebook.metadata.pop("widgets", None)
+    _drop_widgets(notebook)
     notebook.metadata["language_info"] = {"name": "python"}  # the rest varies between machines
     if path.read_bytes() != before:
         raise ValueError(f"{path.name} was edited while it ran, so its outputs were not stored")
     write_atomically(path, (nbformat.writes(notebook) + "\n").encode("utf-8"))
+
+
+def _drop_widgets(notebook: nbformat.NotebookNode) -> None:
+    """A widget dies with its kernel, and JupyterLab would show an error in its place."""
+    notebook.metadata.pop("widgets", None)
+    for cell in notebook.cells:
+        for output in cell.get("outputs", []):
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
 
 
 def _refuse_errors(notebook: nbformat.NotebookNode, path: Path) -> None:
