@@ -1,15 +1,8 @@
-"""Set text aside for validation, and cut token ids into inputs and targets."""
+# Exported from notebooks/01_text_to_tensors.ipynb (digest 5fb19982). Edit the notebook.
+"""Cut token ids into inputs and targets, and set text aside for validation."""
 
 import torch
 from torch import Tensor
-
-
-def split_text(text: str, validation_fraction: float = 0.1) -> tuple[str, str]:
-    """The start of `text` to train on, and its end to validate on."""
-    if not 0 < validation_fraction < 1:
-        raise ValueError(f"validation_fraction must be between 0 and 1, not {validation_fraction}")
-    cut = int((1 - validation_fraction) * len(text))
-    return text[:cut], text[cut:]
 
 
 def random_batch(
@@ -28,3 +21,11 @@ def random_batch(
     inputs = ids[positions].long()  # (batch, seq)
     targets = ids[positions + 1].long()  # (batch, seq)
     return inputs, targets
+
+
+def split_text(text: str, validation_fraction: float = 0.1) -> tuple[str, str]:
+    """The start of `text` to train on, and its end to validate on."""
+    if not 0 < validation_fraction < 1:
+        raise ValueError(f"validation_fraction must be between 0 and 1, not {validation_fraction}")
+    cut = int((1 - validation_fraction) * len(text))
+    return text[:cut], text[cut:]

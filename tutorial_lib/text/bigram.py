@@ -1,3 +1,4 @@
+# Exported from notebooks/01_text_to_tensors.ipynb (digest 7a72ba67). Edit the notebook.
 """The baseline to beat: predict the next token from the current one alone, by counting."""
 
 import math

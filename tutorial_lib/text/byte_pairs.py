@@ -1,3 +1,4 @@
+# Exported from notebooks/02_byte_pair_encoding.ipynb (digest b9ecb272). Edit the notebook.
 """Byte-pair encoding: start from the 256 bytes, and give frequent pairs tokens of their own."""
 
 import codecs
@@ -38,7 +39,7 @@ class BPETokenizer(Tokenizer):
         self.merges = {pair: 256 + i for i, pair in enumerate(merges)}
         self.split = split
         self.byte_order = list(byte_order)
-        self.byte_ids = np.argsort(byte_order).astype(id_dtype(self.vocab_size))
+        self.byte_ids = bytes.maketrans(bytes(self.byte_order), bytes(range(256)))
 
     @staticmethod
     def train(text: str, vocab_size: int, split: bool = False) -> "BPETokenizer":
@@ -49,26 +50,23 @@ class BPETokenizer(Tokenizer):
         return BPETokenizer(learn_merges(source, vocab_size), split)
 
     def encode_array(self, text: str) -> IdArray:
-        dtype = self.byte_ids.dtype
+        dtype = id_dtype(self.vocab_size)
         if self.split:
             encode = lru_cache(maxsize=2**17)(self.encode_word)  # most words come again and again
             blocks = (chain.from_iterable(map(encode, words)) for words in word_blocks(text))
             return np.fromiter(chain.from_iterable(blocks), dtype)
         joins = [(self.vocabulary[left], self.vocabulary[right]) for left, right in self.merges]
-        arrays = [
-            apply_to_array(self.ids_of_bytes(block), self.merges)
-            for block in unmergeable_blocks(text, joins)
-        ]
+        arrays = [self.encode_block(block) for block in unmergeable_blocks(text, joins)]
         return np.concatenate(arrays) if arrays else np.empty(0, dtype)
 
     def encode_word(self, word: str) -> list[int]:
-        ids = self.ids_of_bytes(word)
-        if len(ids) > LONG_WORD:
-            return apply_to_array(ids, self.merges).tolist()
-        return apply_to_list(ids.tolist(), self.merges)
+        if len(word) > LONG_WORD:
+            return self.encode_block(word).tolist()
+        return apply_to_list(word.encode("utf-8").translate(self.byte_ids), self.merges)
 
-    def ids_of_bytes(self, text: str) -> IdArray:
-        return self.byte_ids.take(np.frombuffer(text.encode("utf-8"), dtype=np.uint8))
+    def encode_block(self, block: str) -> IdArray:
+        ids = np.frombuffer(block.encode("utf-8").translate(self.byte_ids), dtype=np.uint8)
+        return apply_to_array(ids.astype(id_dtype(self.vocab_size)), self.merges)
 
 
 def decode_stream(tokenizer: Tokenizer, ids: Iterable[int]) -> Iterator[str]:

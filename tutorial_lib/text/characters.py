@@ -1,3 +1,4 @@
+# Exported from notebooks/01_text_to_tensors.ipynb (digest e9dcf1f7). Edit the notebook.
 """The simplest tokenizer: one token for each distinct character."""
 
 from collections.abc import Sequence

@@ -1,3 +1,4 @@
+# Exported from notebooks/01_text_to_tensors.ipynb (digest fd3cb2f3). Edit the notebook.
 """Cross-entropy: how surprised a model is by the tokens that really came next."""
 
 from torch import Tensor

@@ -1,3 +1,4 @@
+# Exported from notebooks/02_byte_pair_encoding.ipynb (digest ebd540ae). Edit the notebook.
 """Learn byte-pair merges quickly: count once, then follow only what each merge changes."""
 
 import heapq
@@ -6,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tutorial_lib.text.merges import Pair, find_pair, merge_at, merge_pair
+from tutorial_lib.text.merges import Pair, find_pair, merge_at
 from tutorial_lib.text.pieces import count_pairs_at, count_pairs_in
 from tutorial_lib.text.tokenizer import IdArray, id_dtype
 
@@ -51,17 +52,21 @@ class Words:
     def merge(self, pair: Pair, new_id: int) -> dict[Pair, int]:
         """Merge `pair` in the words that hold it, and return the change in each pair's count."""
         changes: dict[Pair, int] = defaultdict(int)
+        left, right = pair
         for index in self.words_with.pop(pair):
-            before, frequency = self.words[index], self.frequencies[index]
-            after = self.words[index] = merge_pair(before, pair, new_id)
-            if len(after) == len(before):
-                continue  # an earlier merge took the pair out of this word
-            for lost in pairwise(before):
-                changes[lost] -= frequency
-            for gained in pairwise(after):
-                changes[gained] += frequency
-                if new_id in gained:
-                    self.words_with[gained].add(index)
+            word, frequency = self.words[index], self.frequencies[index]
+            for i, token in enumerate(word):  # the word shrinks as we go, but only ahead of us
+                if token == left and word[i + 1 : i + 2] == [right]:
+                    word[i : i + 2] = [new_id]
+                    changes[pair] -= frequency
+                    if i > 0:
+                        changes[word[i - 1], left] -= frequency
+                        changes[word[i - 1], new_id] += frequency
+                        self.words_with[word[i - 1], new_id].add(index)
+                    if i + 1 < len(word):
+                        changes[right, word[i + 1]] -= frequency
+                        changes[new_id, word[i + 1]] += frequency
+                        self.words_with[new_id, word[i + 1]].add(index)
         return changes
 
 

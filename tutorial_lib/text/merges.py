@@ -1,3 +1,4 @@
+# Exported from notebooks/02_byte_pair_encoding.ipynb (digest 396c9082). Edit the notebook.
 """Merge a pair of adjacent tokens into a new one: in a short list, or in a long array."""
 
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ import numpy as np
 from tutorial_lib.text.tokenizer import IdArray
 
 Pair = tuple[int, int]
+NEVER = 2**30  # stands for the id of a pair that no merge joins
 
 
 def merge_pair(ids: Sequence[int], pair: Pair, new_id: int) -> list[int]:
@@ -49,9 +51,16 @@ def apply_to_array(ids: IdArray, merges: dict[Pair, int]) -> IdArray:
     return ids
 
 
-def apply_to_list(ids: list[int], merges: dict[Pair, int]) -> list[int]:
+def apply_to_list(ids: Sequence[int], merges: dict[Pair, int]) -> list[int]:
     """Jump to the earliest merge that applies, until none does. Quick when `ids` is short."""
-    while found := [(merges[pair], pair) for pair in pairwise(ids) if pair in merges]:
-        new_id, pair = min(found)
-        ids = merge_pair(ids, pair, new_id)
+    ids = list(ids)
+    offers = [merges.get(pair, NEVER) for pair in pairwise(ids)]
+    while offers and (new_id := min(offers)) != NEVER:
+        i = offers.index(new_id)
+        ids[i : i + 2] = [new_id]
+        del offers[i]
+        if i > 0:
+            offers[i - 1] = merges.get((ids[i - 1], new_id), NEVER)
+        if i < len(offers):
+            offers[i] = merges.get((new_id, ids[i + 1]), NEVER)
     return ids

@@ -1,5 +1,6 @@
 """Work through a long text a block at a time, so that memory stays small."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
@@ -12,11 +13,15 @@ BLOCK_LENGTH = 2**18
 
 # The rule by which GPT-2 cuts text into words (Radford et al., 2019). Its ids depend on it.
 _WORD = regex.compile(r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+")
+# The same rule for ASCII alone, which the standard library matches in half the time.
+_ASCII_WORD = re.compile(
+    r" ?[A-Za-z]+|'(?:[sdmt]|ll|ve|re)| ?[0-9]+| ?[^\sA-Za-z0-9]+|\s+(?!\S)|\s+", re.ASCII
+)
 
 
 def split_words(text: str) -> list[str]:
     """Runs of letters, digits, punctuation or white space; a space joins the word after it."""
-    return _WORD.findall(text)
+    return _ASCII_WORD.findall(text) if text.isascii() else _WORD.findall(text)
 
 
 def word_blocks(text: str) -> Iterator[list[str]]:

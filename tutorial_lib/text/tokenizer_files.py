@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tutorial_lib.files import write_atomically
 from tutorial_lib.text.byte_pairs import BPETokenizer
@@ -18,12 +18,17 @@ MAX_FILE_BYTES = 32_000_000
 
 def tokenizer_to_dict(tokenizer: Tokenizer) -> dict[str, Any]:
     """Describe `tokenizer` with JSON's types."""
-    header = {"format": FORMAT, "version": VERSION}
-    if isinstance(tokenizer, CharTokenizer):
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION}
+    # Judged by attributes, so that the copy of a class that lives in a notebook can be saved too.
+    if hasattr(tokenizer, "characters"):
         return header | {"kind": "char", "characters": list(tokenizer.characters)}
-    if not isinstance(tokenizer, BPETokenizer):
-        raise ValueError(f"the tokenizer format cannot hold a {type(tokenizer).__name__}")
-    fields = header | {"kind": "bpe", "split": bool(tokenizer.split)}
+    if hasattr(tokenizer, "merges"):
+        return header | _byte_pair_fields(cast(BPETokenizer, tokenizer))
+    raise ValueError(f"the tokenizer format cannot hold a {type(tokenizer).__name__}")
+
+
+def _byte_pair_fields(tokenizer: BPETokenizer) -> dict[str, Any]:
+    fields: dict[str, Any] = {"kind": "bpe", "split": bool(tokenizer.split)}
     if tokenizer.byte_order != list(range(256)):
         fields["byte_order"] = list(tokenizer.byte_order)
     if isinstance(tokenizer, BPEWithSpecialTokens):
