@@ -1,4 +1,4 @@
-# Exported from notebooks/06_positions_and_layers.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/06_positions_and_layers.ipynb (digest 16eed345). Edit the notebook.
 """The feed-forward layer: where each token works on what it has read."""
 
 from collections.abc import Callable

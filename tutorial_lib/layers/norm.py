@@ -1,4 +1,4 @@
-# Exported from notebooks/06_positions_and_layers.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/06_positions_and_layers.ipynb (digest 1c145394). Edit the notebook.
 """Layer norm: brings each token's vector back to a standard size."""
 
 import torch

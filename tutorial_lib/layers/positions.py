@@ -1,4 +1,4 @@
-# Exported from notebooks/06_positions_and_layers.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/06_positions_and_layers.ipynb (digest 0fec02f5). Edit the notebook.
 """Positions: a vector for each place in the sequence, added to the token that stands there."""
 
 import torch

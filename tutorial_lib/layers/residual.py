@@ -1,4 +1,4 @@
-# Exported from notebooks/06_positions_and_layers.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/06_positions_and_layers.ipynb (digest d0f14a49). Edit the notebook.
 """The residual connection and its norm: the "add and norm" around every sublayer."""
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-# Exported from notebooks/08_gpt.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/08_gpt.ipynb (digest 5c285a8b). Edit the notebook.
 """The GPT: one stack of blocks under a causal mask, scoring the next token at every position."""
 
 import math
