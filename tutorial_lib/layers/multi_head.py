@@ -1,4 +1,4 @@
-# Exported from notebooks/04_multi_head_attention.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/04_multi_head_attention.ipynb (digest 924ccb71). Edit the notebook.
 """Multi-head attention: several small attentions side by side in one layer."""
 
 import torch.nn.functional as F
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from tutorial_lib.layers.attention import scaled_dot_product_attention
 from tutorial_lib.layers.cache_protocol import Cache
-from tutorial_lib.layers.checks import check_heads_mask, check_sizes
+from tutorial_lib.layers.checks import check_dropout, check_heads_mask, check_sizes
 
 
 def head_width(d_model: int, num_heads: int) -> int:
@@ -17,15 +17,23 @@ def head_width(d_model: int, num_heads: int) -> int:
     return d_model // num_heads
 
 
+def check_sequence(name: str, x: Tensor, d_model: int) -> None:
+    """Refuse anything but a batch of sequences of the right width."""
+    if x.ndim != 3 or x.shape[-1] != d_model:
+        raise ValueError(f"{name} must have shape (batch, seq, {d_model}), not {tuple(x.shape)}")
+
+
 def project(qkv: nn.Linear, x: Tensor, memory: Tensor | None) -> tuple[Tensor, ...]:
     """Make queries from `x`, and keys and values from `memory`, or from `x` if there is none."""
+    check_sequence("x", x, qkv.in_features)
     if memory is None:
         return qkv(x).chunk(3, dim=-1)  # (batch, q_len, d_model)
-    weights = qkv.weight.chunk(3)  # (d_model, d_model)
-    biases = [None] * 3 if qkv.bias is None else qkv.bias.chunk(3)
-    q = F.linear(x, weights[0], biases[0])  # (batch, q_len, d_model)
-    k = F.linear(memory, weights[1], biases[1])  # (batch, k_len, d_model)
-    v = F.linear(memory, weights[2], biases[2])  # (batch, k_len, d_model)
+    check_sequence("memory", memory, qkv.in_features)
+    w_q, w_k, w_v = qkv.weight.chunk(3)  # (d_model, d_model)
+    b_q, b_k, b_v = [None] * 3 if qkv.bias is None else qkv.bias.chunk(3)
+    q = F.linear(x, w_q, b_q)  # (batch, q_len, d_model)
+    k = F.linear(memory, w_k, b_k)  # (batch, k_len, d_model)
+    v = F.linear(memory, w_v, b_v)  # (batch, k_len, d_model)
     return q, k, v
 
 
@@ -34,6 +42,7 @@ class MultiHeadAttention(nn.Module):
 
     def __init__(self, d_model: int, num_heads: int, dropout_p: float = 0.0) -> None:
         super().__init__()
+        check_dropout(dropout_p)
         self.num_heads = num_heads
         self.d_k = head_width(d_model, num_heads)
         self.dropout_p = dropout_p
@@ -42,6 +51,7 @@ class MultiHeadAttention(nn.Module):
         self.attend = scaled_dot_product_attention
 
     def split_heads(self, x: Tensor) -> Tensor:
+        """Cut each token's features into one slice for each head, then group them by head."""
         batch, seq, _ = x.shape
         x = x.reshape(batch, seq, self.num_heads, self.d_k)  # (batch, seq, num_heads, d_k)
         return x.transpose(1, 2)  # (batch, num_heads, seq, d_k)
@@ -49,9 +59,12 @@ class MultiHeadAttention(nn.Module):
     def calculate_attention(
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        return self.attend(q, k, v, mask, self.dropout_p if self.training else 0.0)
+        """Run all heads at once. Dropout acts in train mode only."""
+        heads, weights = self.attend(q, k, v, mask, self.dropout_p if self.training else 0.0)
+        return heads, weights  # (batch, num_heads, q_len, d_k), (batch, num_heads, q_len, k_len)
 
     def combine_heads(self, x: Tensor) -> Tensor:
+        """Undo `split_heads`: group the slices by token, then join them."""
         batch, _, seq, _ = x.shape
         x = x.transpose(1, 2)  # (batch, seq, num_heads, d_k)
         return x.reshape(batch, seq, self.num_heads * self.d_k)  # (batch, seq, d_model)
@@ -63,10 +76,13 @@ class MultiHeadAttention(nn.Module):
         mask: Tensor | None = None,
         cache: Cache | None = None,
     ) -> tuple[Tensor, Tensor]:
+        """Return each token's output and each head's weights. True in `mask`: may attend."""
         check_heads_mask(mask)
-        q, k, v = map(self.split_heads, project(self.qkv, x, memory))
+        q, k, v = project(self.qkv, x, memory)
+        q = self.split_heads(q)  # (batch, num_heads, q_len, d_k)
+        k, v = self.split_heads(k), self.split_heads(v)  # (batch, num_heads, k_len, d_k)
         if cache is not None:
-            k, v = cache.extend(self, k, v)  # (batch, num_heads, k_len, d_k)
+            k, v = cache.extend(self, k, v)
         heads, weights = self.calculate_attention(q, k, v, mask)
         output = self.output(self.combine_heads(heads))  # (batch, q_len, d_model)
         return output, weights
