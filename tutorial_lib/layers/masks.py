@@ -1,4 +1,4 @@
-# Exported from notebooks/05_masks.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/05_masks.ipynb (digest 2fe289c0). Edit the notebook.
 """Masks say what a token may read. They are boolean, and True means "may attend"."""
 
 import torch
@@ -14,11 +14,6 @@ def padding_mask(ids: Tensor, pad_id: int = 0) -> Tensor:
     return is_real[:, None, None, :]  # (batch, 1, 1, seq)
 
 
-def query_padding_mask(ids: Tensor, pad_id: int = 0) -> Tensor:
-    """Blank the queries that are padding. Real tokens can still read padding: no model uses it."""
-    return padding_mask(ids, pad_id).mT  # (batch, 1, seq, 1)
-
-
 def causal_mask(seq: int, device: torch.device | None = None) -> Tensor:
     """Let each token read itself and the tokens before it."""
     check_sizes(seq=seq)
@@ -32,3 +27,8 @@ def target_mask(ids: Tensor, pad_id: int = 0) -> Tensor:
     not_padding = padding_mask(ids, pad_id)  # (batch, 1, 1, seq)
     not_future = causal_mask(ids.shape[1], ids.device)  # (1, seq, seq)
     return not_padding & not_future  # (batch, 1, seq, seq)
+
+
+def query_padding_mask(ids: Tensor, pad_id: int = 0) -> Tensor:
+    """Blank the queries that are padding. Real tokens can still read padding: no model uses it."""
+    return padding_mask(ids, pad_id).mT  # (batch, 1, seq, 1)
