@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from tutorial_lib.training.checkpoints import Checkpoint
 
 RUNS = Path("runs")
+SHIPPED_DEFAULT = "shakespeare"
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint",
         metavar="FILE",
-        help="a checkpoint, or the name of a shipped model (default: the newest under runs/)",
+        help=f"a file or a model's name (default: the newest under runs/, else {SHIPPED_DEFAULT})",
     )
 
 
@@ -25,14 +26,12 @@ def newest_run() -> Path | None:
 
 
 def open_model(name: str | None, device: str) -> "Checkpoint":
-    """Load the named model, or else the newest run, onto `device`, and say which it is."""
+    """Load the named model, else the newest run, else the shipped one, and say which it is."""
     from tutorial_lib.training.checkpoints import load_checkpoint
     from tutorial_lib.training.devices import choose_device
 
     target = choose_device(device)
-    chosen = name if name is not None else newest_run()
-    if chosen is None:
-        raise ValueError("there is no model under runs/: run `train` first, or give --checkpoint")
+    chosen = name if name is not None else newest_run() or SHIPPED_DEFAULT
     checkpoint = load_checkpoint(chosen)
     note(f"Model: {chosen}, {checkpoint.step:,} steps on {checkpoint.corpus.name}")
     checkpoint.model.to(target)

@@ -11,9 +11,10 @@ from tutorial_lib.layers.blocks import EncoderBlock
 from tutorial_lib.layers.feed_forward import FeedForward
 from tutorial_lib.layers.modern import ModernAttention, RMSNorm, squared_relu
 from tutorial_lib.layers.residual import Residual
+from tutorial_lib.layers.token_shift import ShiftingBlock
 from tutorial_lib.models.gpt import GPT, GPTConfig, initialise
 
-PARTS = ("rotary", "rms-norm", "qk-norm", "squared-relu", "zero-init", "no-bias")
+PARTS = ("rotary", "rms-norm", "qk-norm", "squared-relu", "zero-init", "no-bias", "token-shift")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def modern_block(config: ModernConfig) -> EncoderBlock:
     )
     activation = squared_relu if "squared-relu" in config.parts else F.gelu
     feed_forward = FeedForward(config.d_model, config.feed_forward_width, activation)
-    return EncoderBlock(attention, feed_forward, partial(modern_residual, config))
+    block = ShiftingBlock if "token-shift" in config.parts else EncoderBlock
+    return block(attention, feed_forward, partial(modern_residual, config))
 
 
 def initialise_at_zero(model: nn.Module) -> None:

@@ -1,0 +1,34 @@
+# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+"""Token shift, from RWKV (Bo Peng and others): show a layer the previous token for free."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tutorial_lib.layers.blocks import EncoderBlock
+from tutorial_lib.layers.cache_protocol import Cache
+
+
+def shift_tokens(x: Tensor, layer: nn.Module, cache: Cache | None = None) -> Tensor:
+    """Exchange the second half of each token's features for those of the token before it."""
+    seq, half = x.shape[1], x.shape[2] // 2
+    kept, moved = x.split([x.shape[2] - half, half], dim=-1)
+    if cache is not None:
+        # The cache holds pairs of tensors with a head axis, so this goes in as one head, twice.
+        moved = cache.extend(layer, moved[:, None], moved[:, None])[0][:, 0]
+    previous = F.pad(moved, (0, 0, 1, -1))[:, -seq:]  # zeros in front, and the last token off
+    return torch.cat([kept, previous], dim=-1)  # (batch, seq, d_model)
+
+
+class ShiftingBlock(EncoderBlock):
+    """A block whose feed-forward layer sees half of each token and half of the one before."""
+
+    def forward(self, x: Tensor, mask: Tensor | None = None, cache: Cache | None = None) -> Tensor:
+        def attend(x: Tensor) -> Tensor:
+            return self.attention(x, mask=mask, cache=cache)[0]
+
+        def work(x: Tensor) -> Tensor:
+            return self.feed_forward(shift_tokens(x, self, cache))
+
+        x = self.around_attention(x, attend)  # (batch, seq, d_model)
+        return self.around_feed_forward(x, work)  # (batch, seq, d_model)
