@@ -1,4 +1,4 @@
-# Exported from notebooks/10_generation.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/10_generation.ipynb (digest 51dd6cff). Edit the notebook.
 """Turn a model's scores into text, one token at a time."""
 
 import math
@@ -16,14 +16,16 @@ from tutorial_lib.models.modes import evaluating
 
 
 def keep_top_k(logits: Tensor, top_k: int) -> Tensor:
-    """Rule out all but the `top_k` highest logits."""
-    best = logits.topk(min(top_k, logits.shape[-1]))
-    ruled_out = torch.full_like(logits, -math.inf)  # (batch, vocab_size)
-    return ruled_out.scatter(-1, best.indices, best.values)  # (batch, vocab_size)
+    """Rule out all but the `top_k` highest logits. In a tie, the lower id stays."""
+    ranked, order = logits.sort(descending=True, stable=True)  # (batch, vocab_size)
+    ranked[..., top_k:] = -math.inf
+    return logits.scatter(-1, order, ranked)  # (batch, vocab_size)
 
 
 def keep_top_p(logits: Tensor, top_p: float) -> Tensor:
     """Keep the fewest likeliest tokens whose probabilities add up to at least `top_p`."""
+    if top_p == 1:  # rounding can bring the running total to 1 before the last token
+        return logits
     ranked, order = logits.sort(descending=True, stable=True)  # (batch, vocab_size)
     probabilities = ranked.softmax(dim=-1)  # (batch, vocab_size)
     ahead = probabilities.cumsum(dim=-1) - probabilities  # (batch, vocab_size)
@@ -62,6 +64,9 @@ class Sampler:
         return logits.softmax(dim=-1).float()  # (batch, vocab_size)
 
     def choose(self, logits: Tensor, generator: torch.Generator) -> Tensor:
+        """Draw one token id for each row of `logits`."""
+        if not logits.amax(dim=-1).isfinite().all():
+            raise ValueError("the model's scores are not finite, so no token can be chosen")
         if self.temperature == 0:
             return logits.argmax(dim=-1, keepdim=True)  # (batch, 1)
         return torch.multinomial(self.probabilities(logits), 1, generator=generator)  # (batch, 1)
@@ -73,7 +78,7 @@ def own_generator(seed: int | None) -> torch.Generator:
     if seed is None:
         generator.seed()
     else:
-        generator.manual_seed(seed)
+        generator.manual_seed(seed % 2**64)  # PyTorch's seeds have 64 bits
     return generator
 
 
@@ -81,10 +86,11 @@ def stream_tokens(
     model: GPT, ids: Tensor, sampler: Sampler, seed: int | None = None, use_cache: bool = True
 ) -> Iterator[Tensor]:
     """Yield one new token for each row of `ids`, for as long as the caller keeps asking."""
+    check_ids(ids, model.config.vocab_size)
     generator = own_generator(seed)
     context_length = model.config.context_length
     cache = KeyValueCache() if use_cache else None
-    window = ids  # (batch, seq)
+    window = ids
     while True:
         if window.shape[1] > context_length:
             # The window slides, so every token gets a new position and the cache is out of date.
@@ -108,7 +114,7 @@ def generate(
     use_cache: bool = True,
 ) -> Tensor:
     """Return `ids` with `max_new_tokens` more tokens in each row. Temperature 0 is greedy."""
-    check_ids(ids, model.config.vocab_size)
+    check_ids(ids, model.config.vocab_size)  # the stream checks nothing until it is started
     if max_new_tokens < 0:
         raise ValueError(f"max_new_tokens must be 0 or more, not {max_new_tokens}")
     tokens = stream_tokens(model, ids, Sampler(temperature, top_k, top_p), seed, use_cache)

@@ -1,4 +1,4 @@
-# Exported from notebooks/10_generation.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/10_generation.ipynb (digest 87384bc7). Edit the notebook.
 """The key/value cache: work done on earlier tokens, kept so that it is not done again."""
 
 import torch

@@ -1,4 +1,4 @@
-# Exported from notebooks/09_training.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/09_training.ipynb (digest a27c04c8). Edit the notebook.
 """Use a model without disturbing its training."""
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-# Exported from notebooks/09_training.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/09_training.ipynb (digest ea96b103). Edit the notebook.
 """Score a language model on every token of a text."""
 
 import math

@@ -1,4 +1,4 @@
-# Exported from notebooks/09_training.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/09_training.ipynb (digest bc0f7a04). Edit the notebook.
 """The training loop. It is handed its batches and its loss, and reports by yielding."""
 
 import math
@@ -45,7 +45,7 @@ class StepReport:
 
     step: int
     loss: float
-    gradient_norm: float
+    gradient_norm: float  # before clipping
 
 
 def train_steps(

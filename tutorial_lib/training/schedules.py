@@ -1,4 +1,4 @@
-# Exported from notebooks/09_training.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/09_training.ipynb (digest 5ba9a55a). Edit the notebook.
 """Learning-rate schedules. Each gives, for a step, the fraction of the peak rate to use."""
 
 import math
@@ -7,7 +7,7 @@ import math
 def warmup_cosine(step: int, steps: int, warmup_steps: int, floor: float = 0.1) -> float:
     """Climb to 1 in a straight line, then fall to `floor` along half a cosine.
 
-    Steps count from 0, and the last one, `steps - 1`, gets the floor.
+    Steps count from 0. The last, `steps - 1`, gets the floor, if the warm-up leaves time to fall.
     """
     if step < warmup_steps:
         return (step + 1) / warmup_steps
