@@ -60,6 +60,7 @@ EXERCISES = [
                 lambda b, s, v: ((b, v), (b, s, 1)),
                 "`first` is right. In `second`, shapes line up from the right, not by name: "
                 "(seq,) meets the last axis of (batch, seq, 1). What happens to a size of 1?",
+                symptom=lambda got, expected, b, s, v: tuple(got[0]) == (b, v) and 1 in got[1],
             ),
         ],
         takeaway="Broadcasting goes by place and size, never by what an axis means.",
@@ -122,6 +123,14 @@ EXERCISES = [
                 "needs one: give bincount a minlength.",
             ),
             Mistake(
+                lambda t, v, n: _surprise((_unigram(t, n) * (len(t) + n)).softmax(0)[v]),
+                "Counts are not logits, so they need no softmax. Divide them by their total.",
+            ),
+            Mistake(
+                lambda t, v, n: _surprise(_unigram(t, n)),
+                "You averaged over the vocabulary. Pick the probability of each validation token.",
+            ),
+            Mistake(
                 lambda t, v, n: _unigram_loss(t, t, n),
                 "That is the loss on the training tokens. Score the validation tokens.",
             ),
@@ -159,14 +168,18 @@ EXERCISES = [
         mistakes=[
             Mistake(
                 lambda w: (w[:, 1:], w[:, 1:]),
-                "Now the targets equal the inputs, and the model would learn to copy. Both lines "
-                "need to change.",
+                "Now the targets equal the inputs, and the model would learn to copy. Each target "
+                "must be the token after its input.",
                 symptom=lambda got, expected, w: torch.equal(*got),
             ),
             Mistake(
                 lambda w: (w[:, :-1], w[:, :-1].roll(-1, dims=1)),
                 "The last target has wrapped round to the start of the row. The window's extra "
                 "token is there to be the last target.",
+            ),
+            Mistake(
+                lambda w: (w, w[:, 1:]),
+                "The inputs are one token too long. The last token of a window has no target.",
             ),
             Mistake(
                 lambda w: (w[:-1], w[1:]),

@@ -97,6 +97,12 @@ EXERCISES = [
         ],
         mistakes=[
             Mistake(
+                lambda ids, merges, size: [
+                    part for i in ids for part in ([i] if i < size else merges[i])
+                ],
+                "`merges` leads from a pair to its id. To find an id's pair, turn it round.",
+            ),
+            Mistake(
                 _undo_once,
                 "Some ids are still too large: a token's halves may need splitting in their turn.",
             ),
@@ -152,6 +158,11 @@ EXERCISES = [
                 ],
                 "The replacement marks are gone, and so are the characters. Ignoring half a "
                 "character loses it: keep its bytes for the next message.",
+            ),
+            Mistake(
+                lambda tokens, size: [data.decode("utf-8") for data in _groups(tokens, size)],
+                "The bug is no longer silent, but it is still there: a group ends inside a "
+                "character. Keep those bytes for the next message.",
             ),
             Mistake(
                 _forgetful_messages,
