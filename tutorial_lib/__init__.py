@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tutorial_lib.layers.masks import causal_mask, padding_mask, query_padding_mask, target_mask
     from tutorial_lib.layers.multi_head import MultiHeadAttention
     from tutorial_lib.models.gpt import GPT, GPTConfig
+    from tutorial_lib.models.gpt2_files import load_gpt2
     from tutorial_lib.models.transformer import Transformer
     from tutorial_lib.text.byte_pairs import BPETokenizer
     from tutorial_lib.text.characters import CharTokenizer
@@ -28,6 +29,7 @@ __all__ = [
     "causal_mask",
     "generate",
     "load_checkpoint",
+    "load_gpt2",
     "load_tokenizer",
     "padding_mask",
     "query_padding_mask",
@@ -45,6 +47,7 @@ _MODULE_OF = {
     "causal_mask": "layers.masks",
     "generate": "inference.sampling",
     "load_checkpoint": "training.checkpoints",
+    "load_gpt2": "models.gpt2_files",
     "load_tokenizer": "text.tokenizer_files",
     "padding_mask": "layers.masks",
     "query_padding_mask": "layers.masks",

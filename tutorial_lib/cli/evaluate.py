@@ -20,21 +20,30 @@ def run(args: argparse.Namespace) -> int:
     from tutorial_lib.text.batches import split_text
     from tutorial_lib.text.corpora import load_corpus
     from tutorial_lib.training.evaluation import score_text
+    from tutorial_lib.training.fine_tuning import names_gpt2
     from tutorial_lib.training.resuming import recorded_corpus
+    from tutorial_lib.training.setup import scoring_batch_tokens
 
+    # The text comes first, so that a mistake in it starts no download.
+    if not args.text and args.checkpoint and names_gpt2(args.checkpoint):
+        raise ValueError(
+            f"{args.checkpoint} has no validation split of its own: name a text with --text"
+        )
+    corpus = load_corpus(args.text, args.encoding) if args.text else None
     checkpoint = open_model(args.checkpoint, args.device)
-    if args.text:
-        corpus = load_corpus(args.text, args.encoding)
+    model = checkpoint.model
+    if corpus is not None:
         split, text = "all", corpus.text
     else:
+        assert checkpoint.corpus is not None
         corpus = recorded_corpus(checkpoint.corpus)
         split, text = "validation", split_text(corpus.text)[1]
-    if checkpoint.recipe.fused:  # as in training, so that the score repeats to the last digit
-        use_fused_kernels(checkpoint.model)
+    if checkpoint.trained_fused:  # as in training, so that the score repeats to the last digit
+        use_fused_kernels(model)
     note(f"Scoring {len(text):,} characters")
     try:
-        score = score_text(checkpoint.model, checkpoint.tokenizer, text)
+        score = score_text(model, checkpoint.tokenizer, text, scoring_batch_tokens(model.config))
     except ValueError as error:
         raise ValueError(f"cannot score {corpus.name}: {error}") from error
-    print_score(score, corpus.name, split, count_parameters(checkpoint.model), args.json)
+    print_score(score, corpus.name, split, count_parameters(model), args.json)
     return 0

@@ -9,7 +9,24 @@ from tutorial_lib.cli.arguments import add_device, add_json, add_text, whole_num
 from tutorial_lib.training.recipes import CHOICES, PRESETS, Recipe
 
 # Kept in a checkpoint beside the recipe, so that a resumed run goes on as it began.
-DEFAULT_OPTIONS: dict[str, Any] = {"preset": "baseline", "save_every": 250, "eval_every": 250}
+DEFAULT_OPTIONS: dict[str, Any] = {
+    "preset": "baseline",
+    "init": None,
+    "save_every": 250,
+    "eval_every": 250,
+}
+# A step of GPT-2 takes seconds, so 250 of them are too many to lose.
+FINE_TUNING_OPTIONS = {"save_every": 50, "eval_every": 50}
+_FIXED_BY_INIT = [
+    "preset",
+    "tokenizer",
+    "vocab_size",
+    "num_layers",
+    "num_heads",
+    "d_model",
+    "d_ff",
+    "positions",
+]
 _RECIPE_FIELDS = [field.name for field in fields(Recipe)]
 _FLAG_OF = {"dropout_p": "--dropout", "positions": "--no-positions"}
 
@@ -18,6 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """No flag of a run has a default here: an absent one comes from the preset or checkpoint."""
     positive, natural = whole_number(1), whole_number(0)
     parser.add_argument("--preset", choices=PRESETS, help="the starting recipe (default: baseline)")
+    parser.add_argument(
+        "--init",
+        metavar="MODEL",
+        help="fine-tune gpt2, distilgpt2, a GPT-2 folder or a checkpoint. It brings its own sizes "
+        "and tokenizer, and gentler defaults: see docs/gpt2.md",
+    )
     add_text(parser, "to train on (default: tiny Shakespeare)")
     add_device(parser)
     add_json(parser)
@@ -76,21 +99,25 @@ def given_flags(args: argparse.Namespace) -> dict[str, Any]:
     flags = {name: value for name in names if (value := getattr(args, name, None)) is not None}
     if args.text:
         flags["text"] = [str(Path(path).expanduser().absolute()) for path in args.text]
+    if args.init and (start := Path(args.init).expanduser()).exists():
+        flags["init"] = str(start.absolute())
     return flags
 
 
-def recipe_from(flags: dict[str, Any]) -> Recipe:
-    """The preset, changed by the flags."""
-    start = PRESETS[flags.get("preset", "baseline")]
+def recipe_from(flags: dict[str, Any], start: Recipe | None = None) -> Recipe:
+    """`start`, or else the preset, changed by the flags."""
+    if "init" in flags and (fixed := [name for name in _FIXED_BY_INIT if name in flags]):
+        raise ValueError(f"{flag_of(fixed[0])} cannot go with --init: the model brings its own")
+    start = start or PRESETS[flags.get("preset", "baseline")]
     recipe = replace(start, **{name: flags[name] for name in _RECIPE_FIELDS if name in flags})
     if "vocab_size" in flags and recipe.tokenizer != "bpe":
         raise ValueError("--vocab-size needs --tokenizer bpe: characters come from the text")
     return recipe
 
 
-def check_resumable(flags: dict[str, Any], saved: Recipe, saved_preset: str) -> None:
+def check_resumable(flags: dict[str, Any], saved: Recipe, options: dict[str, Any]) -> None:
     """Of the recipe, a resumed run may change only the number of steps."""
-    started_with = asdict(saved) | {"preset": saved_preset}
+    started_with = asdict(saved) | {name: options[name] for name in ("preset", "init")}
     for name, value in flags.items():
         if name != "steps" and (before := started_with.get(name, value)) != value:
             raise ValueError(

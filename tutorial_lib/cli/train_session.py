@@ -19,11 +19,17 @@ from tutorial_lib.cli import run_files
 from tutorial_lib.cli.arguments import note
 from tutorial_lib.cli.main import INTERRUPTED, describe
 from tutorial_lib.cli.scores import print_score
-from tutorial_lib.cli.train_flags import DEFAULT_OPTIONS, check_resumable, recipe_from
+from tutorial_lib.cli.train_flags import (
+    DEFAULT_OPTIONS,
+    FINE_TUNING_OPTIONS,
+    check_resumable,
+    recipe_from,
+)
 from tutorial_lib.models.gpt import count_parameters
-from tutorial_lib.text.corpora import load_corpus
+from tutorial_lib.text.corpora import Corpus, load_corpus
 from tutorial_lib.training.checkpoints import CorpusRecord, load_checkpoint, load_resume_state
 from tutorial_lib.training.devices import mean_over_processes
+from tutorial_lib.training.fine_tuning import fine_tuning_recipe, load_finished, trainable_copy
 from tutorial_lib.training.resuming import recorded_corpus, resume_run, save_run
 from tutorial_lib.training.runs import Run
 from tutorial_lib.training.setup import make_config
@@ -62,17 +68,32 @@ class Session:
 
     def _start(self, flags: dict[str, Any], device: torch.device) -> tuple[Run, CorpusRecord]:
         recipe = recipe_from(flags)
-        # Refuse an oversized model before reading a large text.
-        make_config(recipe, recipe.vocab_size if recipe.tokenizer == "bpe" else 1)
+        if "init" not in flags:  # refuse an oversized model before reading a large text
+            make_config(recipe, recipe.vocab_size if recipe.tokenizer == "bpe" else 1)
         paths, encoding = flags.get("text"), flags.get("encoding")
         corpus = load_corpus(paths, encoding)
         record = CorpusRecord(corpus.name, corpus.digest, tuple(paths or ()), encoding)
+        if "init" in flags:
+            return self._fine_tune(flags, corpus, device), record
         return Run(recipe, corpus, device), record
+
+    def _fine_tune(self, flags: dict[str, Any], corpus: Corpus, device: torch.device) -> Run:
+        self.options |= FINE_TUNING_OPTIONS
+        model, tokenizer = load_finished(flags["init"])
+        try:
+            start = fine_tuning_recipe(model.config, tokenizer, flags.get("context_length"))
+            recipe = recipe_from(flags, start)
+            model = trainable_copy(model, recipe.dropout_p)
+            return Run(recipe, corpus, device, start=(model, tokenizer))
+        except ValueError as error:
+            raise ValueError(
+                f"cannot fine-tune {flags['init']} on {corpus.name}: {error}"
+            ) from error
 
     def _resume(self, flags: dict[str, Any], device: torch.device) -> tuple[Run, CorpusRecord]:
         checkpoint, state = load_checkpoint(self.out), load_resume_state(self.out)
         self.options |= state.facts.get("options", {})
-        check_resumable(flags, checkpoint.recipe, self.options["preset"])
+        check_resumable(flags, checkpoint.recipe, self.options)
         record = checkpoint.corpus
         if "text" in flags:  # the same text may have moved
             encoding = flags.get("encoding", record.encoding)
@@ -115,6 +136,11 @@ class Session:
             f"{run.recipe.tokenizer} vocabulary of {run.tokenizer.vocab_size:,}"
         )
         note(f"Model: {count_parameters(run.model):,} parameters, saved to {self.out}")
+        if self.options["init"]:
+            note(
+                f"Fine-tuning {self.options['init']}: batches of {run.recipe.batch_size} windows "
+                f"of {run.recipe.context_length} tokens, peak rate {run.recipe.learning_rate:.2g}"
+            )
 
     def _take_steps(self, compiled: bool) -> None:
         run, steps = self.run, self.run.recipe.steps

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from tutorial_lib.models.gpt import GPT, GPTConfig
+from tutorial_lib.models.gpt2 import GPT2, GPT2Config
 from tutorial_lib.models.modern import ModernConfig, ModernGPT
 
 MAX_WEIGHTS = 1_000_000_000
@@ -12,6 +13,7 @@ MAX_CONTEXT = 16_384
 
 _KINDS: dict[str, tuple[type[GPTConfig], type[GPT]]] = {
     "gpt": (GPTConfig, GPT),
+    "gpt2": (GPT2Config, GPT2),
     "modern": (ModernConfig, ModernGPT),
 }
 

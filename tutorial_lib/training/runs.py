@@ -21,7 +21,13 @@ from tutorial_lib.training.devices import mean_over_processes, rank_and_processe
 from tutorial_lib.training.evaluation import Score, score_text
 from tutorial_lib.training.loop import Batch, StepReport, next_token_loss, train_steps
 from tutorial_lib.training.recipes import Recipe
-from tutorial_lib.training.setup import make_config, make_optimizer, make_schedule, make_tokenizer
+from tutorial_lib.training.setup import (
+    make_config,
+    make_optimizer,
+    make_schedule,
+    make_tokenizer,
+    scoring_batch_tokens,
+)
 
 
 @dataclass
@@ -110,7 +116,8 @@ class Run:
 
     def score(self, max_characters: int | None = None) -> Score:
         """Score the validation split, or only its start."""
-        return score_text(self.model, self.tokenizer, self.validation_text[:max_characters])
+        text = self.validation_text[:max_characters]
+        return score_text(self.model, self.tokenizer, text, scoring_batch_tokens(self.model.config))
 
     def check_healthy(self) -> None:
         """Finite weights can still overflow in the model. Those must not replace a good save."""

@@ -20,6 +20,7 @@ from tutorial_lib.training.recipes import Recipe
 from tutorial_lib.training.schedules import warmup_cosine
 
 MAX_ACTIVATIONS = 4_000_000_000
+MAX_SCORED_LOGITS = 2**25
 MERGE_SAMPLE_CHARACTERS = 10_000_000
 
 
@@ -59,6 +60,11 @@ def _activations(recipe: Recipe, config: GPTConfig) -> int:
     block = 12 * config.d_model + 2 * config.feed_forward_width + weights
     tokens = recipe.batch_size * config.context_length // recipe.accumulate
     return tokens * (config.num_layers * block + 3 * config.vocab_size)
+
+
+def scoring_batch_tokens(config: GPTConfig) -> int:
+    """How many tokens to score at once. With a large vocabulary, the logits fill the memory."""
+    return min(2048, MAX_SCORED_LOGITS // config.vocab_size)
 
 
 def training_flops(recipe: Recipe, config: GPTConfig) -> int:
