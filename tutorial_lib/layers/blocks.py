@@ -1,4 +1,4 @@
-# Exported from notebooks/07_encoder_decoder.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/07_encoder_decoder.ipynb (digest 915b79b2). Edit the notebook.
 """The blocks that a transformer repeats. A block is handed its parts and only wires them up."""
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class EncoderBlock(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None = None, cache: Cache | None = None) -> Tensor:
         def attend(x: Tensor) -> Tensor:
-            return self.attention(x, mask=mask, cache=cache)[0]
+            return self.attention(x, mask=mask, cache=cache)[0]  # (batch, seq, d_model)
 
         x = self.around_attention(x, attend)  # (batch, seq, d_model)
         return self.around_feed_forward(x, self.feed_forward)  # (batch, seq, d_model)
@@ -55,10 +55,11 @@ class DecoderBlock(nn.Module):
         cache: Cache | None = None,
     ) -> Tensor:
         def attend(x: Tensor) -> Tensor:
-            return self.attention(x, mask=tgt_mask, cache=cache)[0]
+            return self.attention(x, mask=tgt_mask, cache=cache)[0]  # (batch, tgt_len, d_model)
 
         def read_source(x: Tensor) -> Tensor:
-            return self.cross_attention(x, memory, mask=src_mask, cache=cache)[0]
+            output, _ = self.cross_attention(x, memory, mask=src_mask, cache=cache)
+            return output  # (batch, tgt_len, d_model)
 
         x = self.around_attention(x, attend)  # (batch, tgt_len, d_model)
         x = self.around_cross_attention(x, read_source)  # (batch, tgt_len, d_model)

@@ -1,4 +1,4 @@
-# Exported from notebooks/07_encoder_decoder.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/07_encoder_decoder.ipynb (digest d7cd8978). Edit the notebook.
 """The encoder-decoder of "Attention Is All You Need" (Vaswani et al., 2017)."""
 
 import math
@@ -53,9 +53,9 @@ class InputEmbedding(nn.Module):
 
     def __init__(self, vocab_size: int, config: StackConfig) -> None:
         super().__init__()
-        check_sizes(vocab_size=vocab_size)
         self.scale = math.sqrt(config.d_model)
         self.tokens = nn.Embedding(vocab_size, config.d_model)
+        # Once scaled, the entries have size 1: about that of the sinusoids.
         nn.init.normal_(self.tokens.weight, std=1 / self.scale)
         self.positions = SinusoidalPositions(config.max_seq_length, config.d_model)
         self.dropout = nn.Dropout(config.dropout_p)
@@ -125,13 +125,14 @@ class Transformer(nn.Module):
         pre_norm: bool = False,
     ) -> None:
         super().__init__()
-        stack = StackConfig(
+        check_sizes(src_vocab_size=src_vocab_size, tgt_vocab_size=tgt_vocab_size)
+        config = StackConfig(
             num_layers, d_model, num_heads, d_ff, max_seq_length, dropout_p, pre_norm
         )
-        self.src_embedding = InputEmbedding(src_vocab_size, stack)
-        self.tgt_embedding = InputEmbedding(tgt_vocab_size, stack)
-        self.encoder = Encoder(stack)
-        self.decoder = Decoder(stack)
+        self.src_embedding = InputEmbedding(src_vocab_size, config)
+        self.tgt_embedding = InputEmbedding(tgt_vocab_size, config)
+        self.encoder = Encoder(config)
+        self.decoder = Decoder(config)
         self.head = nn.Linear(d_model, tgt_vocab_size)
 
     def encode(self, src: Tensor) -> Tensor:
@@ -140,12 +141,12 @@ class Transformer(nn.Module):
 
     def decode(self, tgt: Tensor, memory: Tensor, src_mask: Tensor) -> Tensor:
         x = self.tgt_embedding(tgt)  # (batch, tgt_len, d_model)
+        if len(memory) != len(tgt):
+            raise ValueError(f"the batch has {len(memory)} sources but {len(tgt)} targets")
         tgt_mask = target_mask(tgt)  # (batch, 1, tgt_len, tgt_len)
         return self.decoder(x, memory, tgt_mask, src_mask)  # (batch, tgt_len, d_model)
 
     def forward(self, src: Tensor, tgt: Tensor) -> Tensor:
-        if len(src) != len(tgt):
-            raise ValueError(f"the batch has {len(src)} sources but {len(tgt)} targets")
         memory = self.encode(src)  # (batch, src_len, d_model)
         src_mask = padding_mask(src)  # (batch, 1, 1, src_len)
         x = self.decode(tgt, memory, src_mask)  # (batch, tgt_len, d_model)
