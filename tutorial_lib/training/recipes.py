@@ -1,7 +1,7 @@
 """Recipes: every choice that decides what weights a training run ends with."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 CHOICES = {
     "tokenizer": ("char", "bpe"),
@@ -53,4 +53,39 @@ class Recipe:
             raise ValueError(f"weight_decay must be finite and 0 or more, not {self.weight_decay}")
 
 
-PRESETS = {"baseline": Recipe()}
+_MODERN = Recipe(
+    modern_parts=("rotary", "squared-relu", "token-shift", "zero-init", "no-bias"),
+    optimizer="muon",
+    schedule="linear",
+    warmup_steps=0,
+    fused=True,
+)
+
+# Both were tuned on tiny Shakespeare's validation split: see docs/performance.md.
+PRESETS = {
+    "baseline": Recipe(),
+    "fast": replace(
+        _MODERN,
+        num_layers=2,
+        num_heads=2,
+        d_model=64,
+        d_ff=192,
+        steps=260,
+        batch_size=16,
+        learning_rate=0.015,
+        muon_rate=0.04,
+        weight_decay=0.05,
+    ),
+    "best": replace(
+        _MODERN,
+        modern_parts=(*_MODERN.modern_parts, "qk-norm"),
+        context_length=256,
+        d_ff=384,
+        dropout_p=0.1,
+        steps=3600,
+        batch_size=12,
+        learning_rate=0.005,
+        muon_rate=0.02,
+        weight_decay=0.15,
+    ),
+}

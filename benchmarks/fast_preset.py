@@ -1,0 +1,78 @@
+"""`train --preset fast` beside nanoGPT's CPU recipe on PyTorch's own layers.
+
+    python benchmarks/fast_preset.py
+
+The two take turns, one seed each. `fast` runs as the real command in a new process, so its time
+includes every first-call cost. Both are scored on the whole validation split.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import cast
+
+import torch
+from timing import print_machine
+from torch_gpt import TorchGPT, torch_step
+
+from tutorial_lib.models.gpt import GPT, GPTConfig
+from tutorial_lib.text.batches import random_batch, split_text
+from tutorial_lib.text.characters import CharTokenizer
+from tutorial_lib.text.corpora import default_corpus
+from tutorial_lib.training.evaluation import score_text
+from tutorial_lib.training.loop import make_adamw, set_learning_rate
+from tutorial_lib.training.schedules import warmup_cosine
+
+STEPS, WARMUP_STEPS, BATCH_SIZE, LEARNING_RATE = 2000, 100, 12, 1e-3
+
+
+def cpu_recipe(text: str, seed: int) -> tuple[float, float]:
+    """Seconds of training, and the validation loss."""
+    torch.manual_seed(seed)
+    tokenizer = CharTokenizer.train(text)
+    training_text, validation_text = split_text(text)
+    ids = torch.from_numpy(tokenizer.encode_array(training_text))
+    model = TorchGPT(GPTConfig(tokenizer.vocab_size, tie_embeddings=True), bias=False)
+    optimizer = make_adamw(model, LEARNING_RATE)
+    began = time.perf_counter()
+    for step in range(STEPS):
+        set_learning_rate(optimizer, warmup_cosine(step, STEPS, WARMUP_STEPS))
+        torch_step(model, optimizer, *random_batch(ids, BATCH_SIZE, model.config.context_length))
+    seconds = time.perf_counter() - began
+    return seconds, score_text(cast(GPT, model), tokenizer, validation_text).loss
+
+
+def fast_preset(seed: int) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--preset", "fast", "--seed", str(seed), "--out", f"{folder}/fast", "--json"]
+        command = [sys.executable, "-m", "tutorial_lib", "train", *flags]
+        result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return result["train_seconds"], result["loss"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    seeds = parser.parse_args().seeds
+    print_machine()
+    corpus = default_corpus()
+    runs: dict[str, list[tuple[float, float]]] = {"CPU recipe": [], "fast": []}
+    for seed in seeds:
+        runs["CPU recipe"].append(cpu_recipe(corpus.text, seed))
+        runs["fast"].append(fast_preset(seed))
+        for name, results in runs.items():
+            seconds, loss = results[-1]
+            print(f"seed {seed}  {name:10} {seconds:7.1f} s  loss {loss:.4f}", flush=True)
+    medians = {name: statistics.median(run[0] for run in results) for name, results in runs.items()}
+    for name, results in runs.items():
+        loss = statistics.mean(run[1] for run in results)
+        print(f"{name:10} median {medians[name]:6.1f} s, mean loss {loss:.4f} on {corpus.name}")
+    print(f"fast takes {medians['CPU recipe'] / medians['fast']:.1f} times less training time")
+
+
+if __name__ == "__main__":
+    main()
