@@ -42,7 +42,9 @@ def test_three_steps_then_three_more_equal_six(cli, tiny, assert_same_weights):
     assert_same_weights("whole", "halves")
 
 
-@pytest.mark.parametrize("more", ["--preset baseline", "--tokenizer bpe --vocab-size 260"])
+@pytest.mark.parametrize(
+    "more", ["--preset baseline", "--preset best", "--tokenizer bpe --vocab-size 260"]
+)
 def test_ctrl_c_finishes_the_step_and_saves(cli, tiny, before_step, assert_same_weights, more):
     flags = [*tiny, *more.split(), "--dropout", 0.3, "--steps", 9, "--warmup-steps", 2]
     cli(*flags, "--out", "whole")

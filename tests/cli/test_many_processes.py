@@ -1,0 +1,45 @@
+import json
+import os
+import socket
+import sys
+
+import pytest
+import torch
+
+from tutorial_lib import load_checkpoint
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
+@pytest.mark.skipif(sys.platform == "win32", reason="torchrun is not supported on Windows")
+def test_two_processes_match_one_with_the_same_batch(cli, tiny, spawn, assert_same_weights):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    launcher = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    # Without biases: the keys' bias has a gradient of pure rounding error, which AdamW magnifies.
+    flags = [*tiny, "--preset", "fast", "--steps", 6, "--json"]
+    process = spawn(
+        *launcher,
+        *("-m", "--", "tutorial_lib", *flags, "--accumulate", 2, "--out", "two"),
+        module="torch.distributed.run",
+        env=os.environ | loopback | {"OMP_NUM_THREADS": "1"},
+    )
+    printed, errors = process.communicate()
+    assert process.returncode == 0, errors
+    assert b"2 processes" in errors
+    alone = json.loads(cli(*flags, "--out", "one").out)
+    assert json.loads(printed)["loss"] == pytest.approx(alone["loss"], abs=1e-4)
+    assert_same_weights("one", "two", tolerance=1e-3)
+
+
+def test_a_compiled_run_loads_as_a_plain_model(cli, tiny, monkeypatch, assert_same_weights):
+    # The eager backend traces and wraps the model in the same way, but needs no C++ compiler.
+    compile_, compiled = torch.compile, []
+    monkeypatch.setattr(
+        torch, "compile", lambda model: compiled.append(model) or compile_(model, backend="eager")
+    )
+    cli(*tiny, "--steps", 2, "--compile", "--out", "compiled")
+    cli(*tiny, "--steps", 2, "--out", "plain")
+    assert compiled and load_checkpoint("compiled").step == 2
+    assert_same_weights("plain", "compiled", tolerance=1e-5)
