@@ -1,4 +1,4 @@
-# Exported from notebooks/14_real_gpt2.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/14_real_gpt2.ipynb (digest 7f7f29d1). Edit the notebook.
 """GPT-2: the GPT of lesson 08 with one formula changed, and the names of its weights."""
 
 from collections.abc import Mapping

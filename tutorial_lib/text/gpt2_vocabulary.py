@@ -1,4 +1,4 @@
-# Exported from notebooks/14_real_gpt2.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/14_real_gpt2.ipynb (digest 4051ee31). Edit the notebook.
 """GPT-2's vocabulary, read into the byte-pair tokenizer of lesson 02."""
 
 from collections.abc import Iterable
