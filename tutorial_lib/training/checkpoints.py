@@ -116,7 +116,9 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
 def load_resume_state(path: str | os.PathLike[str]) -> ResumeState:
     with _opened(path) as (file, metadata):
         if "resume" in metadata:
-            return ResumeState(_tensors(file, "resume"), dict(json.loads(metadata["resume"])))
+            # Copies, so that nothing keeps the file mapped: Windows could not replace it.
+            tensors = {name: tensor.clone() for name, tensor in _tensors(file, "resume").items()}
+            return ResumeState(tensors, dict(json.loads(metadata["resume"])))
     raise ValueError(f"{path} holds a finished model without its optimizer, so it cannot resume")
 
 
@@ -164,8 +166,8 @@ def _names(file: Any, group: str) -> list[str]:
 
 
 def _tensors(file: Any, group: str) -> dict[str, Tensor]:
-    # Copies, so that nothing keeps the file mapped: Windows could not replace it.
-    return {name[len(group) + 1 :]: file.get_tensor(name).clone() for name in _names(file, group)}
+    """Views of the mapped file, which take no memory of their own."""
+    return {name[len(group) + 1 :]: file.get_tensor(name) for name in _names(file, group)}
 
 
 @torch.no_grad()
