@@ -146,6 +146,15 @@ EXERCISES = [
                 lambda t, v, n: _unigram_loss(t, v, n) * len(v),
                 "That is the total surprise. The loss is the mean over the validation tokens.",
             ),
+            Mistake(
+                lambda t, v, n: -_unigram(t, n)[v].log(),
+                "That is one surprise for each validation token. The loss is their mean.",
+            ),
+            Mistake(
+                lambda t, v, n: math.log(len(t) + n),
+                "Every count that you looked up was 0. A Counter or dict treats each entry of a "
+                "tensor as a different key: call .tolist() on both tensors first.",
+            ),
             Mistake(lambda t, v, n: -_unigram_loss(t, v, n), _SIGN, lambda got, *_: got < 0),
             Mistake(lambda t, v, n: _unigram_loss(t, v, n) / math.log(2), _BITS),
         ],
@@ -180,6 +189,7 @@ EXERCISES = [
             Mistake(
                 lambda w: (w, w[:, 1:]),
                 "The inputs are one token too long. The last token of a window has no target.",
+                symptom=lambda got, expected, w: torch.equal(got[0], w),
             ),
             Mistake(
                 lambda w: (w[:-1], w[1:]),

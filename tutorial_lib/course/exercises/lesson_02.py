@@ -8,7 +8,7 @@ from tutorial_lib.course.exercises import Exercise, Mistake
 
 Merges = dict[tuple[int, int], int]
 
-_MERGES = {(97, 98): 256, (256, 99): 257, (100, 257): 258, (258, 258): 259}
+_MERGES = {(97, 98): 256, (99, 256): 257, (257, 100): 258, (258, 258): 259}
 
 
 def _run_length(length: int, num_merges: int) -> int:

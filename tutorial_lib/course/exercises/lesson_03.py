@@ -234,6 +234,13 @@ _FIX = Exercise(
             "of your scores holds the keys? Count it from the end.",
         ),
         Mistake(
+            lambda q, k, v: _read(
+                (q @ k.permute(*reversed(range(k.ndim))) / math.sqrt(q.shape[-1])).softmax(-1), v
+            ),
+            "This works for one sentence. If you wrote .T, it reverses all the axes, the batch "
+            "too. Use .mT, which swaps only the last two.",
+        ),
+        Mistake(
             lambda q, k, v: _read(_scores(q, k).softmax(dim=-1), v)[::-1],
             "The numbers are right, but in the wrong order: the output first, then the weights.",
         ),
