@@ -1,6 +1,7 @@
 """Exercises of lesson 09: training."""
 
 import math
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -48,6 +49,13 @@ def _restores_outer_flag_only(model: nn.Module, batch: _Batch) -> float:
     return loss
 
 
+def _stops_first_dropout_only(model: nn.Module, batch: _Batch) -> float:
+    model.get_submodule("dropout").eval()
+    loss = _loss(model, batch)
+    model.train(model.training)
+    return loss
+
+
 def _loss_and_modes(answer: Answer, model: nn.Module, batch: _Batch) -> Any:
     loss = answer(model, batch)
     if loss is None or loss is ...:
@@ -55,16 +63,23 @@ def _loss_and_modes(answer: Answer, model: nn.Module, batch: _Batch) -> Any:
     return {
         "loss": loss,
         "model.training afterwards": model.training,
-        "dropout on afterwards": any(part.training for part in model.children()),
+        "dropout layers on afterwards": sum(
+            part.training for part in model.modules() if isinstance(part, nn.Dropout)
+        ),
     }
 
 
 def _dropout_cases() -> list[tuple[nn.Module, _Batch]]:
     cases: list[tuple[nn.Module, _Batch]] = []
     for vocab_size, training in [(5, True), (7, False), (11, True)]:
-        model = nn.Sequential(
-            nn.Embedding(vocab_size, 8), nn.Dropout(0.5), nn.Linear(8, vocab_size)
+        # Like a GPT, it has one dropout layer of its own and another inside its blocks.
+        parts: OrderedDict[str, nn.Module] = OrderedDict(
+            tokens=nn.Embedding(vocab_size, 8),
+            dropout=nn.Dropout(0.5),
+            blocks=nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.5)),
+            head=nn.Linear(8, vocab_size),
         )
+        model = nn.Sequential(parts)
         inputs, targets = torch.randint(vocab_size, (2, 2, 3))
         cases.append((model.train(training), (inputs, targets)))
     return cases
@@ -184,6 +199,11 @@ EXERCISES = [
                 lambda model, batch: _loss_then_mode(model, batch, True),
                 "The loss is right, but a model that came in eval mode leaves in train mode. "
                 "Put back the mode that it had.",
+            ),
+            Mistake(
+                _stops_first_dropout_only,
+                "model.dropout is off, but the blocks have dropout layers of their own. "
+                "Which method of a module reaches every module inside it?",
             ),
             Mistake(
                 _restores_outer_flag_only,

@@ -85,6 +85,17 @@ EXERCISES = [
                 "Your window slides one call early: a text as long as the context still fits.",
             ),
             Mistake(
+                lambda prompt, new, context: _tokens_read(prompt, new, context) - prompt + 1,
+                "The cache starts empty, so the first call reads the whole prompt, not one token.",
+            ),
+            Mistake(
+                lambda prompt, new, context: (
+                    prompt + sum(1 if n <= context else n for n in range(prompt + 1, prompt + new))
+                ),
+                "Once the window slides, a call reads the last context_length tokens, "
+                "not the whole text.",
+            ),
+            Mistake(
                 lambda prompt, new, context: new,
                 "That counts the calls. Count the tokens in them: the first reads the prompt.",
             ),
