@@ -1,4 +1,4 @@
-# Exported from notebooks/04_multi_head_attention.ipynb (digest 924ccb71). Edit the notebook.
+# Exported from notebooks/04_multi_head_attention.ipynb (digest ce78c192). Edit the notebook.
 """Multi-head attention: several small attentions side by side in one layer."""
 
 import torch.nn.functional as F
@@ -60,8 +60,7 @@ class MultiHeadAttention(nn.Module):
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Run all heads at once. Dropout acts in train mode only."""
-        heads, weights = self.attend(q, k, v, mask, self.dropout_p if self.training else 0.0)
-        return heads, weights  # (batch, num_heads, q_len, d_k), (batch, num_heads, q_len, k_len)
+        return self.attend(q, k, v, mask, self.dropout_p if self.training else 0.0)
 
     def combine_heads(self, x: Tensor) -> Tensor:
         """Undo `split_heads`: group the slices by token, then join them."""
@@ -76,7 +75,10 @@ class MultiHeadAttention(nn.Module):
         mask: Tensor | None = None,
         cache: Cache | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Return each token's output and each head's weights. True in `mask`: may attend."""
+        """Return each token's output and each head's weights. True in `mask`: may attend.
+
+        The weights are (batch, num_heads, q_len, k_len), or empty if `self.attend` keeps none.
+        """
         check_heads_mask(mask)
         q, k, v = project(self.qkv, x, memory)
         q = self.split_heads(q)  # (batch, num_heads, q_len, d_k)
@@ -84,5 +86,6 @@ class MultiHeadAttention(nn.Module):
         if cache is not None:
             k, v = cache.extend(self, k, v)
         heads, weights = self.calculate_attention(q, k, v, mask)
-        output = self.output(self.combine_heads(heads))  # (batch, q_len, d_model)
+        combined = self.combine_heads(heads)  # (batch, q_len, d_model)
+        output = self.output(combined)  # (batch, q_len, d_model)
         return output, weights

@@ -119,6 +119,11 @@ EXERCISES = [
                 "Your survivors shrink. They must grow, to make up for the weights that were lost.",
             ),
             Mistake(
+                lambda row, kept, p: _surviving(row, kept) * (1 + p),
+                "A factor of 1 + p is too little. It must undo a loss of the share p: at p = 0.5 "
+                "the survivors double.",
+            ),
+            Mistake(
                 lambda row, kept, p: _surviving(row, kept) * 2,
                 "Survivors double only when p is 0.5. Work out the factor from p.",
             ),
@@ -179,6 +184,10 @@ EXERCISES = [
             Mistake(
                 lambda x, w, n, h: _scores(x, w, n, 0, n).softmax(-1),
                 "You always compute head 0. Head number `head` begins head * d_k rows further on.",
+            ),
+            Mistake(
+                lambda x, w, n, h: _scores(x, w.roll(-h, dims=0), n, 0, n).softmax(-1),
+                "Your slices begin at row `head`. Every earlier head takes up d_k rows, not one.",
             ),
             Mistake(
                 lambda x, w, n, h: _scores(x, w, n, h, h + 1).softmax(-1),

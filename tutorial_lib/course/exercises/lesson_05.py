@@ -94,6 +94,11 @@ EXERCISES = [
                 "Your mask is inverted. Here True means 'may attend'.",
             ),
             Mistake(
+                lambda seq, window: _band(seq, window, seq),
+                "You kept exactly the keys that are too far back. Invert that test, and leave the "
+                "causal one as it is.",
+            ),
+            Mistake(
                 lambda seq, window: _band(seq, 1 - window, 0),
                 "Your window looks forwards. A row is a query, so its past lies to the left of the "
                 "diagonal.",
@@ -164,8 +169,9 @@ EXERCISES = [
             ),
             Mistake(
                 lambda lengths, seq: _first(seq - lengths, seq).float(),
-                "A float mask is added to the scores, so ones hide nothing. Return booleans.",
-                symptom=lambda got, expected, lengths, seq: got.is_floating_point(),
+                "Return booleans, not ones and zeros. PyTorch refuses a mask of integers, and adds "
+                "one of floats to the scores, where ones hide nothing.",
+                symptom=lambda got, expected, lengths, seq: got.dtype != torch.bool,
             ),
         ],
         takeaway="Before you pass a mask to any library, look up what True means there.",

@@ -43,6 +43,11 @@ def _move_reusing_new_sines(row: Tensor, steps: int) -> Tensor:
     return _interleave(sines, row[1::2] * angles.cos() - sines * angles.sin())
 
 
+def _move_adding_both_products(row: Tensor, steps: int) -> Tensor:
+    angles = steps * _frequencies(len(row))
+    return _interleave(_turn(row, angles)[0], _turn(row, -angles)[1])
+
+
 def _centred(x: Tensor) -> Tensor:
     return x - x.mean(dim=-1, keepdim=True)
 
@@ -94,6 +99,11 @@ EXERCISES = [
             (torch.tensor([[4, 6, 0, 0, 0], [0, 9, 2, 5, 0]]),),
         ],
         mistakes=[
+            Mistake(
+                lambda ids: (_real_so_far(ids) - 1.0) * (ids != 0),
+                "Positions pick rows of a table, so they must be integers: use .long().",
+                symptom=lambda got, expected, ids: got.is_floating_point(),
+            ),
             Mistake(
                 lambda ids: torch.arange(ids.shape[1]) * (ids != 0),
                 "These are column numbers, so the padding on the left is still being counted.",
@@ -154,6 +164,25 @@ EXERCISES = [
                 "columns and cosines in the odd ones.",
             ),
             Mistake(
+                _move_adding_both_products,
+                "The sines are right, but not the cosines: their formula has a minus sign.",
+            ),
+            Mistake(
+                lambda row, steps: _move(row, steps - 1),
+                "You moved one position too few. A table's rows count from 0, so row `steps` is "
+                "the last of `steps + 1`.",
+            ),
+            Mistake(
+                lambda row, steps: _interleave(*_turn(row, steps * _frequencies(len(row)).sqrt())),
+                "The first hand is right, but the others turn at the wrong speed. Hand i has the "
+                "exponent -2i / d_model, where i counts pairs of columns.",
+                symptom=lambda got, expected, row, steps: (
+                    got.shape == expected.shape
+                    and torch.allclose(got[:2], expected[:2], atol=1e-4)
+                    and torch.allclose(got[0::2].hypot(got[1::2]), torch.ones(1), atol=1e-4)
+                ),
+            ),
+            Mistake(
                 _move_reusing_new_sines,
                 "The cosines were computed from the new sines. A slice shares its numbers with "
                 "the row, so write the results into a fresh tensor.",
@@ -199,6 +228,11 @@ EXERCISES = [
             Mistake(
                 lambda x: _centred(x) / (_variance(x).sqrt() + _EPS).sqrt(),
                 "The root is taken twice: std is already the root of the variance.",
+            ),
+            Mistake(
+                lambda x: _centred(x) / (_centred(x).square().mean() + _EPS).sqrt(),
+                "One vector comes out right, but in a batch all tokens share one variance. Take "
+                "it along the last axis, with keepdim=True.",
             ),
         ],
         takeaway="Tiny widths and tiny values expose what ordinary inputs hide.",
