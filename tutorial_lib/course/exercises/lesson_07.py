@@ -125,10 +125,20 @@ EXERCISES = [
             Mistake(
                 lambda *sizes: tuple(
                     (batch, q_len, k_len)
-                    for batch, _, q_len, k_len in _weight_shapes(*sizes[:3], sizes[3] + 1)
+                    for batch, _, q_len, k_len in _weight_shapes(*(*sizes[:3], sizes[3] + 1))
                 ),
                 "An axis is missing: every example, and every head, has weights of its own.",
                 symptom=lambda got, *_: all(len(shape) < 4 for shape in got),
+            ),
+            Mistake(
+                lambda batch, heads, english, german: (
+                    (batch, 1, 1, english),
+                    (batch, 1, german + 1, german + 1),
+                    (batch, 1, 1, english),
+                ),
+                "Those are the shapes of masks, which broadcast. The weights have a table for "
+                "every head, and a row for every query.",
+                symptom=lambda got, *_: got[0][1] == 1,
             ),
         ],
         takeaway="Rows belong to the side that asks, columns to the side that is read.",
@@ -142,13 +152,13 @@ EXERCISES = [
         mistakes=[
             Mistake(
                 partial(_score, counts=lambda tgt: torch.ones_like(tgt[:, 1:])),
-                "Rows without padding are right, but padded rows also pay for predicting <pad>. "
+                "Rows without padding are right, but padded rows also pay for predicting PAD. "
                 "Leave out the positions whose label is padding.",
             ),
             Mistake(
                 partial(_score, counts=lambda tgt: tgt[:, :-1] != _PAD),
                 "You leave out the positions whose input is padding. The one that reads <end> "
-                "still counts, though its label is <pad>: look at the labels.",
+                "still counts, though its label is PAD: look at the labels.",
             ),
             Mistake(
                 partial(_score, counts=lambda tgt: tgt[:, 1:] > _END),
@@ -175,6 +185,9 @@ EXERCISES = [
             Mistake(
                 lambda model, src, tgt: _score(model, src, tgt) / (tgt[:, 1:] != _PAD).sum(dim=1),
                 "That is the mean over the tokens. The log of a product is the sum of the logs.",
+                symptom=lambda got, expected, model, src, tgt: torch.allclose(
+                    got * (tgt.shape[1] - 1), expected
+                ),
             ),
             Mistake(
                 lambda model, src, tgt: _score(model, src, tgt).exp(),

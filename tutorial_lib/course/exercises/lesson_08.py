@@ -93,6 +93,14 @@ EXERCISES = [
                 "Doubling the heads doubles nothing: twice as many heads are each half as wide.",
             ),
             Mistake(
+                lambda d, tokens, positions, tied: ((0 if tied else 2) * tokens + positions) * d,
+                "Tying does not make new tokens free: the one table still needs a row for each.",
+            ),
+            Mistake(
+                lambda d, tokens, positions, tied: (1 if tied else 2) * (tokens + positions) * d,
+                "You counted the positions twice. The head has rows for tokens only.",
+            ),
+            Mistake(
                 lambda d, tokens, positions, tied: ((2 if tied else 1) * tokens + positions) * d,
                 "You have the two cases swapped: tying leaves one table where there were two.",
             ),
@@ -147,6 +155,20 @@ EXERCISES = [
                 lambda logits, ids: _picked(logits[:, 1:].log_softmax(-1), ids[:, :-1]).sum(dim=1),
                 "The shift runs the wrong way. Drop the last row of logits and the first id.",
             ),
+            Mistake(
+                lambda logits, ids: _picked(logits[:, :-1].log_softmax(1), ids[:, 1:]).sum(dim=1),
+                "The softmax ran over the positions. It must run over the vocabulary.",
+            ),
+            Mistake(
+                lambda logits, ids: _next_token_log_probs(logits, ids).sum(dim=1, keepdim=True),
+                "There is an axis too many. `gather` keeps the last axis, with size 1: drop it.",
+                symptom=lambda got, *_: got.ndim == 2 and got.shape[1] == 1,
+            ),
+            Mistake(
+                lambda logits, ids: _next_token_log_probs(logits, ids).sum(),
+                "That is one number for the whole batch. Add up along the positions only.",
+                symptom=lambda got, *_: got.ndim == 0,
+            ),
         ],
         takeaway="One pass scores every token of a text, and so the text as a whole.",
     ),
@@ -176,6 +198,7 @@ EXERCISES = [
                 lambda logits, lengths: logits[:, lengths - 1],
                 "The colon pairs every prompt with every length. Pair each prompt with its own: "
                 "index the batch with torch.arange, or use a loop.",
+                symptom=lambda got, expected, *_: got.shape == (len(expected), *expected.shape),
             ),
         ],
         takeaway="Padding on the right lies in the future, so the causal mask already hides it.",
@@ -213,8 +236,8 @@ EXERCISES = [
             ),
             Mistake(
                 lambda vocab_size, d_model: _ends(vocab_size, d_model, std=0.1),
-                "The table is smaller, but not small enough for the wider models: a token's logit "
-                "for itself is about d_model times the table's standard deviation.",
+                "The table is smaller, but not small enough: a token's logit for itself "
+                "is about d_model times the table's standard deviation.",
                 symptom=lambda got, expected, *sizes: not got[_UNSURE],
             ),
         ],
