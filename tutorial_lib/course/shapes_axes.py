@@ -8,6 +8,7 @@ AXES = {
     "q_len": "queries: the tokens that are reading",
     "k_len": "keys: the tokens that can be read",
     "d_model": "numbers in one token's vector: the model's width",
+    "num_layers": "blocks in a stack",
     "num_heads": "attention heads in one layer",
     "d_k": "numbers in one query or key; with heads, `d_model / num_heads`",
     "d_v": "numbers in one value; with heads, the same as `d_k`",
@@ -17,5 +18,8 @@ AXES = {
     "max_len": "rows in a table of positions",
     "num_tokens": "tokens in a whole text",
     "num_windows": "windows that can be cut from a text",
+    "num_matrices": "weight matrices of one shape that Muon handles together",
+    "short_side": "the smaller of a matrix's two sizes",
+    "long_side": "the larger of a matrix's two sizes",
     "max_new_tokens": "tokens that generation adds to a prompt",
 }

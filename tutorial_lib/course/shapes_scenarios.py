@@ -9,18 +9,22 @@ the first scenario to reach it saw it, so keep them in the order of the lessons.
 from collections.abc import Callable, Collection
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tutorial_lib.course.shapes import Sizes
+from tutorial_lib.inference import induction
+from tutorial_lib.inference.inspection import capture, logit_lens, without_heads
 from tutorial_lib.inference.sampling import Sampler, generate
 from tutorial_lib.layers import masks
 from tutorial_lib.layers.attention import scaled_dot_product_attention
+from tutorial_lib.layers.cache import KeyValueCache
 from tutorial_lib.layers.feed_forward import FeedForward
 from tutorial_lib.layers.fused import fused_attention
 from tutorial_lib.layers.modern import ModernAttention
 from tutorial_lib.layers.multi_head import MultiHeadAttention
 from tutorial_lib.layers.positions import LearnedPositions, SinusoidalPositions
 from tutorial_lib.layers.residual import Residual
+from tutorial_lib.layers.token_shift import shift_tokens
 from tutorial_lib.models.gpt import GPT, GPTConfig
 from tutorial_lib.models.modern import ModernConfig, ModernGPT
 from tutorial_lib.models.transformer import Transformer
@@ -31,6 +35,7 @@ from tutorial_lib.text.characters import CharTokenizer
 from tutorial_lib.text.loss import cross_entropy
 from tutorial_lib.training.evaluation import score_text
 from tutorial_lib.training.loop import make_adamw, train_steps
+from tutorial_lib.training.muon import orthogonalise
 from tutorial_lib.training.variants import remove_residuals, remove_scaling
 
 SIZES: dict[str, int] = {
@@ -181,3 +186,27 @@ def modern_gpt() -> None:
 @scenario()
 def fused_kernels() -> None:
     fused_attention(*attention_inputs())
+
+
+@scenario(num_heads=1, d_k=D_MODEL // 2)
+def token_shift_with_a_cache() -> None:
+    layer, cache = nn.Identity(), KeyValueCache()
+    earlier = torch.randn(BATCH, 1, K_LEN - SEQ, D_MODEL // 2)
+    cache.layers[layer] = earlier, earlier
+    shift_tokens(torch.randn(BATCH, SEQ, D_MODEL), layer, cache)
+
+
+@scenario(num_matrices=BATCH, short_side=D_MODEL, long_side=D_FF)
+def muon() -> None:
+    orthogonalise(torch.randn(BATCH, D_FF, D_MODEL))
+
+
+@scenario(**IN_A_GPT, num_layers=13)
+def looking_inside() -> None:
+    model = GPT(GPTConfig(VOCAB_SIZE, CONTEXT_LENGTH, 13, NUM_HEADS, D_MODEL, D_FF))
+    rows = induction.repeated_tokens(BATCH, SEQ, VOCAB_SIZE, 2, 3)
+    with without_heads(model, [(0, 0)]):
+        inside = capture(model, rows)
+    logit_lens(model, inside.stream)
+    induction.induction_scores(inside.weights, rows)
+    induction.previous_token_scores(inside.weights)

@@ -1,4 +1,4 @@
-# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/12_training_faster.ipynb (digest d68c63a5). Edit the notebook.
 """Fused kernels: PyTorch's one-call versions of the layers that the course writes by hand."""
 
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/12_training_faster.ipynb (digest ccf78e42). Edit the notebook.
 """Layers that came after GPT-2: RMS norm, squared ReLU, and attention with two additions."""
 
 import torch
@@ -19,12 +19,6 @@ class RMSNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return rms_normalise(x)  # (..., d_model)
-
-
-def squared_relu(x: Tensor) -> Tensor:
-    """Zero below zero, and the square above."""
-    positive = x.relu()  # (..., d_ff)
-    return positive * positive  # (..., d_ff)
 
 
 class ModernAttention(MultiHeadAttention):
@@ -48,7 +42,15 @@ class ModernAttention(MultiHeadAttention):
             k = rms_normalise(k)  # (batch, num_heads, k_len, d_k)
         if self.table is not None:
             # With a cache there are more keys than queries, and the queries are the last tokens.
-            q_len, k_len = q.shape[2], k.shape[2]
+            q_len, k_len, limit = q.shape[2], k.shape[2], len(self.table)
+            if k_len > limit:
+                raise ValueError(f"a sequence of {k_len} tokens is past the limit of {limit}")
             q = rotate(q, self.table[k_len - q_len : k_len])  # (batch, num_heads, q_len, d_k)
             k = rotate(k, self.table[:k_len])  # (batch, num_heads, k_len, d_k)
         return super().calculate_attention(q, k, v, mask)
+
+
+def squared_relu(x: Tensor) -> Tensor:
+    """Zero below zero, and the square above."""
+    positive = x.relu()  # (..., d_ff)
+    return positive * positive  # (..., d_ff)

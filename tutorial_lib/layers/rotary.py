@@ -1,4 +1,4 @@
-# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/12_training_faster.ipynb (digest d919840e). Edit the notebook.
 """Rotary positions: turn queries and keys, so that a score depends on their distance."""
 
 import torch
@@ -17,5 +17,6 @@ def turns(max_len: int, d_k: int) -> Tensor:
 def rotate(x: Tensor, table: Tensor) -> Tensor:
     """Turn each token of `x` by its row of `table`, as a product of complex numbers."""
     pairs = x.float().unflatten(-1, (-1, 2))  # (..., seq, d_k // 2, 2)
-    turned = torch.view_as_complex(pairs) * torch.view_as_complex(table.float())
+    pairs, turn = torch.view_as_complex(pairs), torch.view_as_complex(table.float())
+    turned = pairs * turn  # (..., seq, d_k // 2)
     return torch.view_as_real(turned).flatten(-2).to(x.dtype)  # (..., seq, d_k)

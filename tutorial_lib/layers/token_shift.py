@@ -1,4 +1,4 @@
-# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/12_training_faster.ipynb (digest 5993e1b6). Edit the notebook.
 """Token shift, from RWKV (Bo Peng and others): show a layer the previous token for free."""
 
 import torch
@@ -15,8 +15,9 @@ def shift_tokens(x: Tensor, layer: nn.Module, cache: Cache | None = None) -> Ten
     kept, moved = x.split([x.shape[2] - half, half], dim=-1)
     if cache is not None:
         # The cache holds pairs of tensors with a head axis, so this goes in as one head, twice.
-        moved = cache.extend(layer, moved[:, None], moved[:, None])[0][:, 0]
-    previous = F.pad(moved, (0, 0, 1, -1))[:, -seq:]  # zeros in front, and the last token off
+        stored, _ = cache.extend(layer, moved[:, None], moved[:, None])
+        moved = stored[:, 0]  # (batch, k_len, d_model // 2)
+    previous = F.pad(moved, (0, 0, 1, -1))[:, -seq:]  # (batch, seq, d_model // 2)
     return torch.cat([kept, previous], dim=-1)  # (batch, seq, d_model)
 
 
@@ -25,10 +26,10 @@ class ShiftingBlock(EncoderBlock):
 
     def forward(self, x: Tensor, mask: Tensor | None = None, cache: Cache | None = None) -> Tensor:
         def attend(x: Tensor) -> Tensor:
-            return self.attention(x, mask=mask, cache=cache)[0]
+            return self.attention(x, mask=mask, cache=cache)[0]  # (batch, seq, d_model)
 
         def work(x: Tensor) -> Tensor:
-            return self.feed_forward(shift_tokens(x, self, cache))
+            return self.feed_forward(shift_tokens(x, self, cache))  # (batch, seq, d_model)
 
         x = self.around_attention(x, attend)  # (batch, seq, d_model)
         return self.around_feed_forward(x, work)  # (batch, seq, d_model)

@@ -1,4 +1,4 @@
-# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/12_training_faster.ipynb (digest 35689e66). Edit the notebook.
 """A GPT with the parts that came after GPT-2, each of which can be switched on by itself."""
 
 from dataclasses import dataclass, replace
@@ -28,9 +28,12 @@ class ModernConfig(GPTConfig):
         for part in self.parts:
             if part not in PARTS:
                 raise ValueError(f"no part is named {part!r}: choose from {', '.join(PARTS)}")
+        if self.tie_embeddings and "zero-init" in self.parts:
+            raise ValueError("zero-init zeroes the head, which would erase a tied token table")
 
 
 def modern_residual(config: ModernConfig) -> Residual:
+    """A pre-norm residual connection, with the norm that `config` asks for."""
     residual = Residual(config.d_model, config.dropout_p, pre_norm=True)
     if "rms-norm" in config.parts:
         residual.norm = RMSNorm()

@@ -1,4 +1,4 @@
-# Exported from notebooks/12_training_faster.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/12_training_faster.ipynb (digest 7135e293). Edit the notebook.
 """Muon (Keller Jordan and others, 2024): momentum, with every direction given the same step."""
 
 from collections import defaultdict
@@ -15,11 +15,12 @@ def orthogonalise(matrices: Tensor, steps: int = 4) -> Tensor:
     """Push every singular value of each matrix towards 1, with Newton-Schulz steps."""
     tall = matrices.shape[-2] > matrices.shape[-1]
     x = matrices.mT if tall else matrices  # the wide way round makes x @ x.mT the smaller square
-    x = x / (x.norm(dim=(-2, -1), keepdim=True) + 1e-7)
+    x = x / (x.norm(dim=(-2, -1), keepdim=True) + 1e-7)  # (num_matrices, short_side, long_side)
     a, b, c = 3.4445, -4.7750, 2.0315  # Jordan's: a steep rise from 0, at the price of a wobble
     for _ in range(steps):
-        square = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(square, square, square, beta=b, alpha=c), x, beta=a)
+        square = x @ x.mT  # (num_matrices, short_side, short_side)
+        factor = torch.baddbmm(square, square, square, beta=b, alpha=c)
+        x = torch.baddbmm(x, factor, x, beta=a)  # (num_matrices, short_side, long_side)
     return x.mT if tall else x
 
 
