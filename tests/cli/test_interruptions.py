@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 
 from tutorial_lib import load_checkpoint
 from tutorial_lib.training.runs import Run
@@ -129,3 +130,9 @@ def test_a_model_outlives_its_corpus_but_resumes_only_on_it(cli, tiny, text_file
     assert "not the text" in cli("evaluate", "--checkpoint", "m", status=1).err
     cli(*resume, "--text", "moved.txt")
     assert load_checkpoint("m").step == 4
+
+
+def test_running_out_of_memory_gets_a_plain_message(cli, tiny, before_step):
+    before_step(3, lambda run: torch.empty(2**60, dtype=torch.uint8))
+    failed = cli(*tiny, "--steps", 9, "--save-every", 2, "--out", "m", status=1)
+    assert "out of memory" in failed.err and load_checkpoint("m").step == 2

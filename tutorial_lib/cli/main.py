@@ -7,6 +7,7 @@ torch only inside `run`, so that `--help` is instant.
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -42,6 +43,15 @@ def describe(error: Exception) -> str:
     return str(error)
 
 
+def advice_for(error: Exception) -> str | None:
+    """PyTorch raises RuntimeError for bugs too, and those must keep their traceback."""
+    if isinstance(error, MemoryError) or re.search("out of memory|DefaultCPUAllocator", str(error)):
+        return "out of memory: use a smaller model, batch or text"
+    if "C++ compiler" in str(error):
+        return "--compile needs a C++ compiler, and none was found"
+    return None
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -60,4 +70,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except (ValueError, OSError, FloatingPointError) as error:
         print(f"error: {describe(error)}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if (advice := advice_for(error)) is None:
+            raise
+        print(f"error: {advice}", file=sys.stderr)
         return 1

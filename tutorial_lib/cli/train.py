@@ -48,4 +48,5 @@ def _train(args: argparse.Namespace, plan: tuple[Path, dict[str, Any], bool] | N
 
     device = choose_device(args.device)
     with process_group(device):
-        return Session(*from_first_process(plan), device).train(args.compile, args.json)
+        out, flags, resuming = from_first_process(plan)
+        return Session(out, flags, resuming, device).train(args.compile, args.json)

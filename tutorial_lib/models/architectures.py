@@ -29,8 +29,13 @@ def describe_config(config: GPTConfig) -> dict[str, Any]:
     return {"architecture": _kind_of(config), **asdict(config)}
 
 
+def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    """JSON turns a dataclass's tuples into lists; this turns them back."""
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()}
+
+
 def config_from(description: dict[str, Any]) -> GPTConfig:
-    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in description.items()}
+    fields = with_tuples(description)
     kind = fields.pop("architecture")
     if kind not in _KINDS:
         raise ValueError(f"this release knows no architecture named {kind!r}")

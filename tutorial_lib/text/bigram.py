@@ -1,4 +1,4 @@
-# Exported from notebooks/01_text_to_tensors.ipynb (digest 7a72ba67). Edit the notebook.
+# Exported from notebooks/01_text_to_tensors.ipynb (digest 5c6e234d). Edit the notebook.
 """The baseline to beat: predict the next token from the current one alone, by counting."""
 
 import math
@@ -10,8 +10,8 @@ from torch import Tensor
 
 def count_bigrams(ids: Tensor) -> Counter[tuple[int, int]]:
     """How often each (current, following) pair of ids occurs."""
-    # A memoryview hands out Python integers one at a time; `tolist` would copy the whole corpus.
-    return Counter(pairwise(memoryview(ids.cpu().numpy())))
+    # `data` hands out Python integers one at a time; `tolist` would copy the whole corpus.
+    return Counter(pairwise(ids.cpu().numpy().data))
 
 
 def bigram_loss(train_ids: Tensor, validation_ids: Tensor, vocab_size: int) -> float:

@@ -1,4 +1,4 @@
-# Exported from notebooks/02_byte_pair_encoding.ipynb (digest ebd540ae). Edit the notebook.
+# Exported from notebooks/02_byte_pair_encoding.ipynb (digest c6b91c36). Edit the notebook.
 """Learn byte-pair merges quickly: count once, then follow only what each merge changes."""
 
 import heapq
@@ -25,10 +25,10 @@ class WholeText:
     def merge(self, pair: Pair, new_id: int) -> dict[Pair, int]:
         """Merge `pair` everywhere, and return the change in each pair's count."""
         starts = find_pair(self.ids, pair)
-        lost = count_pairs_at(self.ids, starts[:, None] + [-1, 0, 1])
+        lost = count_pairs_at(self.ids, starts[:, None] + np.array([-1, 0, 1]))
         self.ids = merge_at(self.ids, starts, new_id)
         landed = starts - np.arange(len(starts))
-        changes = count_pairs_at(self.ids, landed[:, None] + [-1, 0])
+        changes = count_pairs_at(self.ids, landed[:, None] + np.array([-1, 0]))
         changes.subtract(lost)
         return changes
 

@@ -23,6 +23,7 @@ from tutorial_lib.models.architectures import (
     config_from,
     describe_config,
     least_weights,
+    with_tuples,
 )
 from tutorial_lib.models.gpt import GPT
 from tutorial_lib.text.tokenizer import Tokenizer
@@ -87,6 +88,7 @@ def save_checkpoint(
     metadata = {"format": FORMAT, "version": str(VERSION)}
     metadata |= {name: json.dumps(part) for name, part in parts.items()}
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Not save_file: it writes under a random name, which a killed process would leave behind.
     write_atomically(path, safetensors.torch.save(on_cpu, metadata))
 
 
@@ -158,7 +160,7 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Any, dict[str, str]]
 
 
 def _fields(text: str) -> dict[str, Any]:
-    return {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(text).items()}
+    return with_tuples(json.loads(text))
 
 
 def _names(file: Any, group: str) -> list[str]:

@@ -81,9 +81,8 @@ def make_optimizer(recipe: Recipe, model: GPT) -> torch.optim.Optimizer:
 
 
 def make_schedule(recipe: Recipe) -> Callable[[int], float]:
-    schedule = {
-        "cosine": warmup_cosine,
-        "linear": hold_then_decay,
-        "constant": partial(warmup_cosine, floor=1.0),
-    }[recipe.schedule]
-    return partial(schedule, steps=recipe.steps, warmup_steps=recipe.warmup_steps)  # type: ignore[arg-type]
+    steps, warmup_steps = recipe.steps, recipe.warmup_steps
+    if recipe.schedule == "linear":
+        return partial(hold_then_decay, steps=steps, warmup_steps=warmup_steps)
+    cosine = partial(warmup_cosine, steps=steps, warmup_steps=warmup_steps)
+    return partial(cosine, floor=1.0) if recipe.schedule == "constant" else cosine

@@ -49,9 +49,10 @@ def difference(got: Any, expected: Any, tolerance: float, name: str) -> str | No
         return _mapping_difference(got, expected, tolerance, name)
     if isinstance(got, np.generic) or (isinstance(got, Tensor) and got.dim() == 0):
         got = got.item()
+    kind = "True or False" if isinstance(expected, bool) else "a number"
     if isinstance(expected, numbers.Real):
         if not isinstance(got, numbers.Real):
-            return _wrong_type(got, "True or False" if type(expected) is bool else "a number", name)
+            return _wrong_type(got, kind, name)
         equal = _numbers_agree(got, expected, tolerance)
     elif not isinstance(got, type(expected)):
         return _wrong_type(got, f"of type {type(expected).__name__}", name)
