@@ -141,7 +141,9 @@ EXERCISES = [
         "12.4",
         "fix",
         "A schedule that runs out",
-        reference=lambda n, k: _rates(n, k, lambda index: 1 - (index // k) / (n // k)),
+        reference=lambda num_batches, accumulate: [
+            1 - step / (num_batches // accumulate) for step in range(num_batches // accumulate)
+        ],
         cases=lambda: [(8, 2), (5, 1), (12, 4), (30, 3)],
         bug=Mistake(
             lambda n, k: _rates(n, k, lambda index: max(0.0, 1 - index / (n // k))),
