@@ -56,7 +56,7 @@ def fast_preset(seed: int) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5], help="none was tuned on")
     seeds = parser.parse_args().seeds
     print_machine()
     corpus = default_corpus()

@@ -17,7 +17,6 @@ def test_two_processes_match_one_with_the_same_batch(cli, tiny, spawn, assert_sa
         port = free.getsockname()[1]
     launcher = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", port]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    # Without biases: the keys' bias has a gradient of pure rounding error, which AdamW magnifies.
     flags = [*tiny, "--preset", "fast", "--steps", 6, "--json"]
     process = spawn(
         *launcher,

@@ -1,8 +1,9 @@
-# Exported from notebooks/10_generation.ipynb (digest 51dd6cff). Edit the notebook.
+# Exported from notebooks/10_generation.ipynb (digest 1078c5f7). Edit the notebook.
 """Turn a model's scores into text, one token at a time."""
 
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 
@@ -96,7 +97,8 @@ def stream_tokens(
             # The window slides, so every token gets a new position and the cache is out of date.
             window, cache = window[:, -context_length:], None
         unread = window if cache is None else window[:, cache.length :]  # (batch, q_len)
-        with evaluating(model):
+        # Inference mode is a stricter, quicker no_grad. A model in eval mode needs no switching.
+        with torch.inference_mode(), evaluating(model) if model.training else nullcontext():
             logits = model(unread, cache)[:, -1]  # (batch, vocab_size)
         token = sampler.choose(logits.cpu(), generator).to(ids.device)  # (batch, 1)
         yield token

@@ -1,4 +1,4 @@
-# Exported from notebooks/08_gpt.ipynb (digest 5c285a8b). Edit the notebook.
+# Exported from notebooks/08_gpt.ipynb (digest dc4b8485). Edit the notebook.
 """The GPT: one stack of blocks under a causal mask, scoring the next token at every position."""
 
 import math
@@ -92,7 +92,9 @@ class GPT(nn.Module):
         if self.positions is not None:
             x = self.positions(x, start)  # (batch, seq, d_model)
         x = self.dropout(x)  # (batch, seq, d_model)
-        mask = causal_mask(end, ids.device)[:, start:]  # (1, q_len, k_len)
+        mask = None  # a single token has no future to hide
+        if ids.shape[1] > 1:
+            mask = causal_mask(end, ids.device)[:, start:]  # (1, q_len, k_len)
         for block in self.blocks:
             x = block(x, mask, cache)  # (batch, seq, d_model)
         return self.head(self.final_norm(x))  # (batch, seq, vocab_size)

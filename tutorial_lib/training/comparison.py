@@ -1,4 +1,4 @@
-# Exported from notebooks/11_ablations.ipynb (digest 00000000). Do not edit here.
+# Exported from notebooks/11_ablations.ipynb (digest a54a973f). Edit the notebook.
 """Compare variants across seeds: means, spreads, and differences paired by seed."""
 
 import math
@@ -37,6 +37,7 @@ class Summary:
 
 
 def summarise(results: Sequence[Result], variant: str, measure: str = "bits_per_char") -> Summary:
+    """One variant's `loss`, `perplexity` or `bits_per_char`, on each of its seeds."""
     values = tuple(getattr(run, measure) for run in results if run.variant == variant)
     if not values:
         raise ValueError(f"there is no run of {variant!r} among the results")

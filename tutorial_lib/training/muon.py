@@ -1,4 +1,4 @@
-# Exported from notebooks/12_training_faster.ipynb (digest 7135e293). Edit the notebook.
+# Exported from notebooks/12_training_faster.ipynb (digest 5d8b3a70). Edit the notebook.
 """Muon (Keller Jordan and others, 2024): momentum, with every direction given the same step."""
 
 from collections import defaultdict
@@ -73,7 +73,7 @@ def make_muon(model: GPT, muon_rate: float, adamw_rate: float, weight_decay: flo
     """Muon for the matrices inside the blocks, and AdamW for everything else."""
     matrices = [p for p in model.blocks.parameters() if p.ndim == 2]
     taken: set[nn.Parameter | Tensor] = {*matrices, model.tokens.weight}
-    groups = [
+    groups: list[dict[str, Any]] = [
         # An embedding's entries are far larger than a matrix's, so its steps are larger too.
         {"params": [model.tokens.weight], "lr": 10 * adamw_rate},
         {"params": [p for p in model.parameters() if p not in taken]},

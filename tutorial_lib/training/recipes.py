@@ -54,7 +54,7 @@ class Recipe:
 
 
 _MODERN = Recipe(
-    modern_parts=("rotary", "squared-relu", "token-shift", "zero-init", "no-bias"),
+    modern_parts=("rotary", "squared-relu", "token-shift", "zero-init"),
     optimizer="muon",
     schedule="linear",
     warmup_steps=0,
@@ -78,11 +78,11 @@ PRESETS = {
     ),
     "best": replace(
         _MODERN,
-        modern_parts=(*_MODERN.modern_parts, "qk-norm"),
+        modern_parts=(*_MODERN.modern_parts, "no-bias", "qk-norm"),
         context_length=256,
         d_ff=384,
         dropout_p=0.1,
-        steps=3600,
+        steps=3200,
         batch_size=12,
         learning_rate=0.005,
         muon_rate=0.02,

@@ -1,5 +1,5 @@
-# Exported from notebooks/11_ablations.ipynb (digest 00000000). Do not edit here.
-"""Variants of the baseline, each of which differs from it in one way."""
+# Exported from notebooks/11_ablations.ipynb (digest c266b232). Edit the notebook.
+"""Variants of the baseline, each of which puts one choice to the test."""
 
 import math
 from collections.abc import Callable
@@ -23,6 +23,7 @@ class Variant:
     edit: Callable[[GPT], None] | None = None
 
     def recipe(self, baseline: Recipe, seed: int) -> Recipe:
+        """The baseline with this variant's changes, for one seed."""
         return replace(baseline, **self.changes, seed=seed)
 
 
