@@ -12,17 +12,17 @@ import transformers
 from timing import median_seconds, print_machine
 
 from tutorial_lib import GPT, GPTConfig, generate
-from tutorial_lib.layers.fused import use_fused_kernels
+from tutorial_lib.inference.speed import prepare_for_generation
 
 NEW_TOKENS = 255
-REPEATS = 9
+REPEATS = 7
 
 
 def main() -> None:
     print_machine()
     by_hand = GPT(GPTConfig(vocab_size=65, context_length=256)).eval()
-    fused = copy.deepcopy(by_hand)
-    use_fused_kernels(fused)
+    prepared = copy.deepcopy(by_hand)
+    prepare_for_generation(prepared)
     sizes = {"vocab_size": 65, "n_positions": 256, "n_embd": 128, "n_layer": 4, "n_head": 4}
     config = transformers.GPT2Config(**sizes, bos_token_id=None, eos_token_id=None)
     reference = transformers.GPT2LMHeadModel(config).eval()
@@ -36,9 +36,8 @@ def main() -> None:
         ours = partial(generate, ids=prompt, max_new_tokens=NEW_TOKENS, temperature=temperature)
         contenders: dict[str, Callable[[], object]] = {
             "transformers": theirs,
-            "ours, fused": partial(ours, fused),
+            "ours, prepared": partial(ours, prepared),
             "ours, by hand": partial(ours, by_hand),
-            "ours, no cache": partial(ours, fused, use_cache=False),
         }
         seconds = median_seconds(contenders, REPEATS)
         for name, taken in seconds.items():

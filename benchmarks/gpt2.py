@@ -17,7 +17,7 @@ import transformers
 from timing import median_seconds, print_machine
 
 from tutorial_lib import GPT, generate, load_gpt2
-from tutorial_lib.layers.fused import use_fused_kernels
+from tutorial_lib.inference.speed import prepare_for_generation
 from tutorial_lib.models.gpt2_hub import HUB_MODELS, fetch_model, is_downloaded
 
 PROMPT = "The cat sat on the mat, and"
@@ -66,20 +66,20 @@ def main() -> None:
     began = time.perf_counter()
     by_hand, tokenizer = load_gpt2(args.model)
     print(f"load_gpt2 takes {time.perf_counter() - began:.1f} s")
-    fused = copy.deepcopy(by_hand)
-    use_fused_kernels(fused)
+    prepared = copy.deepcopy(by_hand)
+    prepare_for_generation(prepared)
     reference = transformers.GPT2LMHeadModel.from_pretrained(fetch_model(models[args.model]))
     ids = torch.tensor([tokenizer.encode(PROMPT)])
     ours = partial(generate, ids=ids, max_new_tokens=args.tokens, temperature=0)
     theirs = partial(reference.generate, ids, max_new_tokens=args.tokens, do_sample=False)
-    if not torch.equal(ours(fused), theirs()):
+    if not torch.equal(ours(prepared), theirs()):
         raise SystemExit("the greedy tokens differ")
 
     contenders: dict[str, Callable[[], object]] = {
         "transformers": theirs,
-        "ours, fused": partial(ours, fused),
+        "ours, prepared": partial(ours, prepared),
         "ours, by hand": partial(ours, by_hand),
-        "reading alone": reader_of(fused, args.tokens),
+        "reading alone": reader_of(prepared, args.tokens),
     }
     seconds = median_seconds(contenders, args.repeats)
     for name, taken in seconds.items():

@@ -17,6 +17,7 @@ from tutorial_lib.training.checkpoints import (
     load_resume_state,
     save_checkpoint,
 )
+from tutorial_lib.training.evaluation import score_text
 from tutorial_lib.training.recipes import Recipe
 
 SIZES = {"vocab_size": 3, "context_length": 4, "num_layers": 1, "num_heads": 2, "d_model": 8}
@@ -123,3 +124,10 @@ def test_a_foreign_or_damaged_file_is_refused_by_name_and_cause(saved, change, c
 def test_a_model_without_optimizer_state_cannot_resume(saved):
     with pytest.raises(ValueError, match="cannot resume"):
         load_resume_state(saved)
+
+
+def test_the_shipped_model_opens_by_name_and_knows_english():
+    shipped = load_checkpoint("shakespeare")
+    assert (shipped.corpus.name, shipped.step) == ("tinyshakespeare", shipped.recipe.steps)
+    text = "My lord, the queen will not speak to you this night.\n"
+    assert score_text(shipped.model, shipped.tokenizer, text).loss < 2.0

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     import torch
 
     from tutorial_lib.inference.sampling import Sampler, stream_tokens
-    from tutorial_lib.layers.fused import use_fused_kernels
+    from tutorial_lib.inference.speed import prepare_for_generation
     from tutorial_lib.models.gpt2 import GPT2
     from tutorial_lib.models.weight_layout import lay_out_for_generation
     from tutorial_lib.text.byte_pairs import decode_stream
@@ -43,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
     sampler = Sampler(args.temperature, args.top_k, args.top_p)
     checkpoint = open_model(args.checkpoint, args.device)
     model, tokenizer = checkpoint.model, checkpoint.tokenizer
-    use_fused_kernels(model)
     if isinstance(model, GPT2):  # a fine-tuned one comes from its checkpoint in the usual layout
         lay_out_for_generation(model)
+    prepare_for_generation(model)
     try:
         prompt = _clean(args.prompt)
         prompt_ids = tokenizer.encode(prompt) or [start_id(tokenizer)]

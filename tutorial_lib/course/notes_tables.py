@@ -60,6 +60,13 @@ def _axes(shape: Shape, call: Call) -> Axes:
     candidates = [(name, size) for name, size in call.scope.bound.items() if name in used]
     candidates += [(name, size) for name, size in sizes.items() if isinstance(size, int)]
     candidates += [(k, size) for k, v in sizes.items() if not isinstance(v, int) for size in v]
+    candidates += [  # sums such as "num_layers + 1", for sizes that no plain name has
+        (axis, size)
+        for pairs in call.noted.values()
+        for axes, traced in pairs
+        for axis, size in zip(reversed(axes), reversed(traced), strict=False)
+        if " " in axis
+    ]
     name_of = {
         size: name
         for name, size in reversed(candidates)

@@ -24,6 +24,7 @@ from tutorial_lib.layers.modern import ModernAttention
 from tutorial_lib.layers.multi_head import MultiHeadAttention
 from tutorial_lib.layers.positions import LearnedPositions, SinusoidalPositions
 from tutorial_lib.layers.residual import Residual
+from tutorial_lib.layers.rotary import rotate, turns
 from tutorial_lib.layers.token_shift import shift_tokens
 from tutorial_lib.models.gpt import GPT, GPTConfig
 from tutorial_lib.models.modern import ModernConfig, ModernGPT
@@ -169,6 +170,12 @@ def ablations() -> None:
     remove_scaling(model)
     remove_residuals(model)
     model(ids(BATCH, SEQ))
+
+
+# Features come in pairs, so no axis here may have the size 2.
+@scenario(batch=11, d_k=26, max_len=SEQ)
+def rotary() -> None:
+    rotate(torch.randn(11, NUM_HEADS, SEQ, 26), turns(SEQ, 26))
 
 
 @scenario(seq=(Q_LEN, K_LEN), d_v=D_K)

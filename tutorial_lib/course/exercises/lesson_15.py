@@ -132,11 +132,11 @@ EXERCISES = [
             ),
             Mistake(
                 lambda x, num_heads, head: _average(x, num_heads, head, lambda h: h.mean(0)),
-                "You averaged over the rows only, so the slice still changes with the position.",
+                "You averaged over the batch only, so the slice still changes with the position.",
             ),
             Mistake(
                 lambda x, num_heads, head: _average(x, num_heads, head, lambda h: h.mean(1, True)),
-                "You averaged over the positions only, so each row keeps news of its own text.",
+                "You averaged over the positions only, so each text keeps its own average.",
             ),
             Mistake(
                 lambda x, num_heads, head: _average(x, num_heads, head, torch.zeros_like),
