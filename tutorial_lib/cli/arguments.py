@@ -28,6 +28,15 @@ def add_text(parser: argparse.ArgumentParser, purpose: str) -> None:
     parser.add_argument("--encoding", help="the text's encoding, if not UTF-8 or marked UTF-16")
 
 
+def add_notebooks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "notebooks",
+        nargs="*",
+        metavar="NOTEBOOK",
+        help="a path, a name (03_attention) or a number (03); by default, every lesson",
+    )
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu", help="cpu (default), cuda, cuda:N or mps")
 

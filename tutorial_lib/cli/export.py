@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from tutorial_lib.cli.arguments import add_notebooks
 from tutorial_lib.course.export import (
     check_notebook,
     export_notebook,
@@ -14,12 +15,7 @@ from tutorial_lib.course.export_cells import ExportError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "notebooks",
-        nargs="*",
-        metavar="NOTEBOOK",
-        help="a path, a name (03_attention) or a number (03); by default, every lesson",
-    )
+    add_notebooks(parser)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--check", action="store_true", help="write nothing; fail if the library differs"

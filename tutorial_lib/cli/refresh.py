@@ -3,16 +3,12 @@
 import argparse
 import sys
 
+from tutorial_lib.cli.arguments import add_notebooks
 from tutorial_lib.course.export import export_notebook, find_notebook, find_root, lessons
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "notebooks",
-        nargs="*",
-        metavar="NOTEBOOK",
-        help="a path, a name (03_attention) or a number (03); by default, every lesson",
-    )
+    add_notebooks(parser)
     parser.add_argument(
         "--notes-only", action="store_true", help="only trace the library and update self_notes.md"
     )
