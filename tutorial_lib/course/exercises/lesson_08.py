@@ -200,6 +200,38 @@ EXERCISES = [
                 "index the batch with torch.arange, or use a loop.",
                 symptom=lambda got, expected, *_: got.shape == (len(expected), *expected.shape),
             ),
+            Mistake(
+                lambda logits, lengths: logits[lengths - 1],
+                "The first axis is the batch, so this picks whole prompts. The lengths say which "
+                "position to take, on the second axis.",
+            ),
+            Mistake(
+                lambda logits, lengths: _rows(logits, lengths - 2),
+                "One row too early: that row predicts the prompt's own last token. You want the "
+                "row that has read it.",
+            ),
+            Mistake(
+                lambda logits, lengths: _rows(logits, -lengths),
+                "A negative index counts from the end of the row, where the padding is. The "
+                "prompts start at position 0.",
+            ),
+            Mistake(
+                lambda logits, lengths: logits[0, lengths - 1],
+                "The positions are right, but all are taken from the first prompt. Index the batch "
+                "too, with torch.arange.",
+            ),
+            Mistake(
+                lambda logits, lengths: logits[:, lengths.max() - 1],
+                "You took the same position from every prompt. Each ends at its own.",
+                symptom=lambda got, expected, logits, lengths: any(
+                    map(got.equal, logits.unbind(1))
+                ),
+            ),
+            Mistake(
+                lambda logits, lengths: _rows(logits, lengths - 1).softmax(dim=-1),
+                "The rows are right, but you applied a softmax. Return the logits as they are.",
+                symptom=lambda got, expected, *_: got.exp().allclose(expected.softmax(dim=-1)),
+            ),
         ],
         takeaway="Padding on the right lies in the future, so the causal mask already hides it.",
     ),

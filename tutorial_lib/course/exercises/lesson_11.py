@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from statistics import fmean
+from statistics import fmean, median
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,12 @@ def _remove_wirings(model: GPT) -> None:
     model.final_norm = nn.Identity()
 
 
+def _unset_norms(model: GPT) -> None:
+    for block in model.blocks:
+        for wiring in _WIRINGS:
+            block.get_submodule(wiring).add_module("norm", None)
+
+
 def _logits_after(edit: Callable[[GPT], None], num_layers: int, d_model: int) -> Tensor:
     model = GPT(GPTConfig(3, context_length=2, num_layers=num_layers, num_heads=2, d_model=d_model))
     for parameter in model.parameters():
@@ -43,6 +49,10 @@ def _logits_after(edit: Callable[[GPT], None], num_layers: int, d_model: int) ->
 
 def _fewest_seeds(gap: float, margin: Callable[[int, float], float]) -> int:
     return min((n for n, t in _T_95.items() if margin(n, t) < gap), default=20)
+
+
+def _seeds_if_t_were_2(gap: float, spread: float) -> int:
+    return _fewest_seeds(abs(gap), lambda n, t: 2 * spread / math.sqrt(n))
 
 
 def _report(
@@ -109,7 +119,8 @@ EXERCISES = [
             Mistake(
                 lambda model: None,
                 "The model is unchanged. Assign to an attribute of the module that holds each "
-                "norm: rebinding a loop variable, or returning a new model, edits nothing.",
+                "norm: rebinding a loop variable, or returning a new model, edits nothing. And "
+                "our norms are lesson 06's LayerNorm, so a search for nn.LayerNorm finds none.",
             ),
             Mistake(
                 lambda model: _remove_norms(model, final=False),
@@ -133,6 +144,11 @@ EXERCISES = [
                 _remove_wirings,
                 "You replaced a whole Residual, which also runs the sublayer and adds the "
                 "shortcut. Replace only the norm inside it.",
+            ),
+            Mistake(
+                _unset_norms,
+                "The model still calls whatever stands in a norm's place, and None cannot be "
+                "called. Put in a module that returns its input.",
             ),
         ],
         takeaway="An edit is a few assignments, and a test shows that it changed nothing else.",
@@ -167,6 +183,27 @@ EXERCISES = [
                 "An improvement is a negative gap, and is as easy to detect as a positive one. "
                 "Compare the margin with the gap's size.",
                 symptom=lambda got, expected, gap, spread: gap < 0,
+            ),
+            Mistake(
+                _seeds_if_t_were_2,
+                "Too few. A multiplier of about 2 holds only for many seeds, and with few, t is "
+                "far larger. Take each number's own from T_95.",
+                symptom=lambda got, expected, gap, spread: got <= _seeds_if_t_were_2(gap, spread),
+            ),
+            Mistake(
+                lambda gap, spread: _fewest_seeds(
+                    abs(gap), lambda n, t: t * spread / (n - 1) ** 0.5
+                ),
+                "The n - 1 belongs inside the spread, which you are given. The standard error "
+                "divides by the root of n itself.",
+            ),
+            Mistake(
+                lambda gap, spread: min(
+                    (n for n, t in _T_95.items() if t * spread / n**0.5 >= abs(gap)), default=20
+                ),
+                "The comparison is the wrong way round. A gap is detected when the margin is "
+                "smaller than its size.",
+                symptom=lambda got, expected, *_: got == 2 if expected > 2 else got in (20, None),
             ),
         ],
         takeaway="Small gaps are dear: the margin falls only with the root of the number of seeds.",
@@ -211,6 +248,11 @@ EXERCISES = [
                 lambda differences: _report(differences, _FIRST, lambda r: fmean(sorted(r)[1:])),
                 "You dropped the winner's lowest run, which leans the other way. Drop the run "
                 "that picked it, whether or not that is its lowest.",
+            ),
+            Mistake(
+                lambda differences: _report(differences, _FIRST, median),
+                "A median is pulled down by the lucky run too. Keep the mean, and change which "
+                "runs go into it.",
             ),
         ],
         takeaway="Choose on some seeds, and measure on others.",

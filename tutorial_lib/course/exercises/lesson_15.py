@@ -44,10 +44,12 @@ def _average_in_place(combined: Tensor, num_heads: int, head: int) -> Tensor:
 def _on_a_copy(
     answer: Callable[[Tensor, int, int], Tensor], combined: Tensor, num_heads: int, head: int
 ) -> Tensor:
-    """The answer's result, plus any change that it made to its input."""
+    """The answer's result, provided that it leaves its input alone."""
     given = combined.clone()
     result = answer(given, num_heads, head)
-    return result if torch.equal(given, combined) else result + (given - combined)
+    if not torch.equal(given, combined):
+        raise ValueError("`combined` was changed")
+    return result
 
 
 def _source_cases() -> list[tuple[Tensor, Tensor]]:
@@ -82,6 +84,21 @@ EXERCISES = [
                 "do not count.",
             ),
             Mistake(_even_total, "That is the total over the queries. The score is their mean."),
+            Mistake(
+                lambda period: 1 / period,
+                "A query in the second half sees the whole first half, and the second up to "
+                "itself. That is more keys than one period, and more for each later query.",
+            ),
+            Mistake(
+                lambda period: sum(1 / (position + 1) for position in range(period)) / period,
+                "Those are the queries of the first half, which have no marked key. The ones that "
+                "count start at position `period`.",
+            ),
+            Mistake(
+                lambda period: 2 / (3 * period + 1),
+                "Close: that is one over the mean number of keys. Find each query's own weight "
+                "first, and average those.",
+            ),
         ],
         takeaway="Work out what chance would score before a score impresses you.",
     ),
@@ -110,6 +127,24 @@ EXERCISES = [
             Mistake(
                 lambda weights: (weights * torch.arange(weights.shape[-1])).sum(-1).mean((1, 3)),
                 "That is the average position of the keys. Measure each back from its query.",
+            ),
+            Mistake(
+                lambda weights: _distance(weights) * weights.shape[1],
+                "You added up the batch, so the distance grows with the number of texts. Sum over "
+                "the keys only, and average over the batch.",
+            ),
+            Mistake(
+                lambda weights: _weighted(weights).sum(dim=(1, 3, 4)),
+                "You added up the batch and the queries as well. Sum over the keys only, and "
+                "average over those two.",
+            ),
+            Mistake(
+                lambda weights: _distance(weights[:, :1]),
+                "That is the first text alone. Average over the whole batch, which is axis 1.",
+            ),
+            Mistake(
+                lambda weights: _weighted(weights).sum(dim=-1).mean(dim=-1),
+                "Each text still has its own result. Average over the batch too, which is axis 1.",
             ),
         ],
         takeaway="One number for each head lets you search a model too large to look through.",
@@ -144,7 +179,12 @@ EXERCISES = [
             ),
             Mistake(
                 _average_in_place,
-                "The numbers are right, but you wrote them into `combined` itself. Clone it first.",
+                "You wrote into `combined` itself, which belongs to the model. Clone it first.",
+            ),
+            Mistake(
+                lambda x, num_heads, head: _average(x, num_heads, head, lambda h: h.mean(-1, True)),
+                "You averaged over the head's features. Keep those apart, and average over the "
+                "batch and the positions.",
             ),
         ],
         takeaway="The average takes away what a head knows, and keeps what it always says.",
@@ -175,6 +215,11 @@ EXERCISES = [
             Mistake(
                 lambda weights, values: (weights * values.square().sum(dim=-1)).argmax(dim=-1),
                 "You used each value's squared length, which favours long values too much.",
+            ),
+            Mistake(
+                lambda weights, values: (weights * values.abs().sum(dim=-1)).argmax(dim=-1),
+                "You added up the sizes of each value's entries. Its length is the root of the sum "
+                "of their squares: its norm.",
             ),
         ],
         takeaway="Where a head looks is only half of what it reads.",
