@@ -1,16 +1,23 @@
 """How `check` replies to answers that no exercise foresaw."""
 
+import json
+import linecache
 import random
+import re
 import sys
 from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from tutorial_lib.course.exercises import Exercise, Mistake, check
+from tutorial_lib.course.exercises.catalog import find_exercise
 from tutorial_lib.course.exercises.checking import judge
-from tutorial_lib.course.exercises.comparing import difference
+from tutorial_lib.course.exercises.comparing import difference, show
+from tutorial_lib.course.exercises.stubs import FIX_STUBS, fingerprint
 
 ROW_SUMS = Exercise(
     "00.1",
@@ -82,6 +89,59 @@ def test_an_unchanged_bug_is_not_attempted_and_shows_no_solution():
     exercise = replace(ROW_SUMS, kind="fix", bug=Mistake(lambda t: t.mean(dim=-1), "Too small?"))
     assert reply(lambda t: t.mean(1), exercise).endswith("The bug is still there. Too small?")
     assert reply(lambda t: t.mean(1), exercise).startswith("not attempted")
+
+
+def fix_stubs():
+    """The id, the answer's name and the source of every "fix" stub in the notebooks."""
+    for path in sorted((Path(__file__).parents[2] / "notebooks").glob("[0-9][0-9]_*.ipynb")):
+        cells = ["".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"]]
+        for stub, following in pairwise(cells):
+            call = re.fullmatch(r'check\("(\d\d\.\d+)", (\w+)\)', following)
+            if call and find_exercise(call[1]).kind == "fix":
+                yield call[1], call[2], stub
+
+
+@pytest.fixture
+def define(monkeypatch):
+    """Run a cell as Jupyter does, which keeps its source for `inspect` to find."""
+
+    def run(name, source):
+        entry = (len(source), None, source.splitlines(keepends=True), "<cell>")
+        monkeypatch.setitem(linecache.cache, "<cell>", entry)
+        namespace = {}
+        exec(compile(source, "<cell>", "exec"), namespace)
+        return namespace[name]
+
+    return run
+
+
+def test_every_fix_stub_has_its_fingerprint_on_record(define):
+    found = {id_: fingerprint(define(name, source)) for id_, name, source in fix_stubs()}
+    assert found == FIX_STUBS, f"in course/exercises/stubs.py, FIX_STUBS should be {found}"
+
+
+def test_an_edit_that_keeps_the_bug_is_an_attempt(define):
+    exercise_id, name, source = next(fix_stubs())
+    exercise = find_exercise(exercise_id)
+    assert reply(define(name, source), exercise).startswith("not attempted: The bug is still")
+    edited = reply(define(name, source.replace("1:]", "1:].clone()")), exercise)
+    assert edited.startswith("wrong: Your edit changes no result. The bug is still there.")
+    assert "Tried with" in edited
+
+
+def test_a_dict_is_shown_in_its_own_order():
+    assert show({(99, 97): 256, (97, 98): 1 / 3}) == "{(99, 97): 256, (97, 98): 0.33333}"
+    assert show(dict.fromkeys(range(20, 0, -1), 0)).endswith("10: 0, 9: 0, ...}")
+
+
+def test_two_slips_in_one_answer_are_named_one_at_a_time():
+    def padding_counts(model, src, full_tgt):
+        log_probs = model(src, full_tgt[:, :-1]).log_softmax(-1)
+        return log_probs.gather(-1, full_tgt[:, 1:, None])[..., 0].sum(dim=1)
+
+    exercise = find_exercise("07.2")
+    assert "The sign is wrong" in reply(lambda *case: -padding_counts(*case), exercise)
+    assert "pay for predicting PAD" in reply(padding_counts, exercise)
 
 
 def test_changing_an_argument_spoils_neither_the_case_nor_the_verdict():

@@ -14,6 +14,7 @@ from torch import Tensor
 from tutorial_lib.course.exercises.catalog import Answer, Exercise, Mistake, find_exercise
 from tutorial_lib.course.exercises.comparing import difference, show
 from tutorial_lib.course.exercises.running import Raised, make_cases, run_case
+from tutorial_lib.course.exercises.stubs import was_edited
 
 GRADING_VARIABLE = "TUTORIAL_LIB_GRADING"
 RESULT_PREFIX = "tutorial-lib result: "
@@ -66,6 +67,7 @@ class _Trial:
 
     def __init__(self, exercise: Exercise, answer: Answer) -> None:
         self.exercise = exercise
+        self.answer = answer
         self.cases = make_cases(exercise)
         self.expected = self._results_of(exercise.reference)
         for result in self.expected:
@@ -89,7 +91,10 @@ class _Trial:
                 "Replace the placeholder with your answer, run that cell, then run this one again.",
             )
         if exercise.bug and self._behaves_like(exercise.bug):
-            return Verdict("not attempted", f"The bug is still there. {exercise.bug.diagnosis}")
+            nudge = f"The bug is still there. {exercise.bug.diagnosis}"
+            if was_edited(exercise.id, self.answer):
+                return Verdict("wrong", f"Your edit changes no result. {nudge}", self._evidence())
+            return Verdict("not attempted", nudge)
         for recognises in (self._behaves_like, self._has_symptom_of):
             for mistake in exercise.mistakes:
                 if recognises(mistake):

@@ -4,6 +4,7 @@ import math
 import numbers
 import reprlib
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import Tensor
 
 _MAX_ENTRIES_SHOWN = 12
 _short = reprlib.Repr()
-_short.maxlist = _short.maxtuple = _short.maxdict = _MAX_ENTRIES_SHOWN
+_short.maxlist = _short.maxtuple = _MAX_ENTRIES_SHOWN
 _short.maxstring = _short.maxother = 70
 
 
@@ -30,6 +31,9 @@ def show(value: Any) -> str:
         items = [show(item) for item in value[:_MAX_ENTRIES_SHOWN]]
         text = ", ".join(items + ["..."] * (len(value) > _MAX_ENTRIES_SHOWN))
         return f"[{text}]" if isinstance(value, list) else f"({text}{',' * (len(value) == 1)})"
+    if isinstance(value, dict):  # in its own order, which can matter: reprlib would sort it
+        items = [f"{show(key)}: {show(value[key])}" for key in islice(value, _MAX_ENTRIES_SHOWN)]
+        return f"{{{', '.join(items + ['...'] * (len(value) > _MAX_ENTRIES_SHOWN))}}}"
     if callable(value):
         return "a function"
     return _short.repr(value)

@@ -1,5 +1,6 @@
 """Exercises of lesson 07: the encoder-decoder."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -42,14 +43,35 @@ def _score(
     *,
     normalise: Callable[[Tensor], Tensor] = lambda logits: logits.log_softmax(-1),
     counts: Callable[[Tensor], Tensor] = lambda tgt: tgt[:, 1:] != _PAD,
+    total: Callable[[Tensor, Tensor], Tensor] = lambda picked, real: (picked * real).sum(dim=1),
 ) -> Tensor:
     picked = normalise(model(src, tgt[:, :-1])).gather(-1, tgt[:, 1:, None])[..., 0]
-    return (picked * counts(tgt)).sum(dim=1)
+    return total(picked, counts(tgt))
 
 
-def _unshifted_score(model: Model, src: Tensor, tgt: Tensor) -> Tensor:
+def _unshifted_score(
+    model: Model, src: Tensor, tgt: Tensor, *, columns: slice = slice(None), first: int = 0
+) -> Tensor:
+    tgt = tgt[:, columns]
     picked = model(src, tgt).log_softmax(-1).gather(-1, tgt[..., None])[..., 0]
-    return (picked * (tgt != _PAD)).sum(dim=1)
+    return (picked * (tgt != _PAD))[:, first:].sum(dim=1)
+
+
+def _favourites_score(model: Model, src: Tensor, tgt: Tensor) -> Tensor:
+    return (model(src, tgt[:, :-1]).log_softmax(-1).amax(-1) * (tgt[:, 1:] != _PAD)).sum(dim=1)
+
+
+def _scoring_slip(diagnosis: str, *examples: Callable[..., Tensor]) -> Mistake:
+    """Told by the rows without padding, so that a second slip, with the padding, cannot hide it."""
+
+    def symptom(got: Tensor, _: Tensor, model: Model, src: Tensor, tgt: Tensor) -> bool:
+        full = tgt[:, -1] != _PAD
+        return got.ndim == 1 and any(
+            torch.allclose(got[full], example(model, src, tgt)[full], rtol=1e-4, equal_nan=True)
+            for example in examples
+        )
+
+    return Mistake(examples[0], diagnosis, symptom)
 
 
 def _real_keys(ids: Tensor) -> Tensor:
@@ -160,39 +182,78 @@ EXERCISES = [
                 "You leave out the positions whose input is padding. The one that reads <end> "
                 "still counts, though its label is PAD: look at the labels.",
             ),
-            Mistake(
-                partial(_score, counts=lambda tgt: tgt[:, 1:] > _END),
-                "<end> is not counted. Stopping is a choice too: without it, half a translation "
-                "would always beat the whole.",
-            ),
-            Mistake(
-                _unshifted_score,
-                "Each position is scored on the token it has just read. Feed the target without "
-                "its last column, and score the target without its first.",
-            ),
-            Mistake(
-                partial(_score, normalise=lambda logits: logits),
-                "You added up logits. Turn them into log-probabilities first.",
-            ),
-            Mistake(
-                partial(_score, normalise=lambda logits: logits.softmax(-1)),
-                "You added up probabilities. Probabilities multiply; it is their logs that add.",
-            ),
-            Mistake(
-                partial(_score, normalise=lambda logits: logits.log_softmax(1)),
-                "The softmax ran over the positions. It must run over the vocabulary.",
-            ),
-            Mistake(
-                lambda model, src, tgt: _score(model, src, tgt) / (tgt[:, 1:] != _PAD).sum(dim=1),
-                "That is the mean over the tokens. The log of a product is the sum of the logs.",
-                symptom=lambda got, expected, model, src, tgt: torch.allclose(
-                    got * (tgt.shape[1] - 1), expected
+            _scoring_slip(
+                "Rows without padding are right, and padded rows are not. A padding label must "
+                "change nothing: that is a term of 0 in a sum, but a factor of 1 in a product.",
+                lambda model, src, tgt: _score(model, src, tgt).where(
+                    tgt[:, -1] != _PAD, -math.inf
                 ),
             ),
-            Mistake(
-                lambda model, src, tgt: _score(model, src, tgt).exp(),
+            _scoring_slip(
+                "<end> is not counted. Stopping is a choice too: without it, half a translation "
+                "would always beat the whole.",
+                partial(_score, counts=lambda tgt: tgt[:, 1:] > _END),
+            ),
+            _scoring_slip(
+                "The first word is not counted. The labels have already lost <start>, so their "
+                "first column is a real word: keep it.",
+                partial(_score, total=lambda picked, real: (picked * real)[:, 1:].sum(dim=1)),
+            ),
+            _scoring_slip(
+                "Each position is scored on the token it has just read. Feed the target without "
+                "its last column, and score the target without its first.",
+                *(
+                    partial(_unshifted_score, columns=columns, first=first)
+                    for columns in (slice(None), slice(1, None), slice(None, -1))
+                    for first in (0, 1)
+                ),
+            ),
+            _scoring_slip(
+                "You scored the model's favourite token at each position. Score the token that "
+                "the given target has there, likely or not.",
+                _favourites_score,
+            ),
+            _scoring_slip(
+                "You added up logits. Turn them into log-probabilities first.",
+                partial(_score, normalise=lambda logits: logits),
+            ),
+            _scoring_slip(
+                "You took the log of the logits, which can be negative. They are not "
+                "probabilities until they have been through a softmax.",
+                partial(_score, normalise=torch.log),
+            ),
+            _scoring_slip(
+                "The softmax ran twice. `log_softmax` and `cross_entropy` have one built in, so "
+                "hand them the logits.",
+                partial(_score, normalise=lambda logits: logits.softmax(-1).log_softmax(-1)),
+            ),
+            _scoring_slip(
+                "You added up probabilities. Probabilities multiply; it is their logs that add.",
+                partial(_score, normalise=lambda logits: logits.softmax(-1)),
+                lambda *case: _score(*case, normalise=lambda logits: logits.softmax(-1)).log(),
+            ),
+            _scoring_slip(
+                "You multiplied the logs. The log of a product is the sum of the logs.",
+                partial(_score, total=lambda picked, real: picked.where(real, 1).prod(dim=1)),
+            ),
+            _scoring_slip(
+                "The softmax ran over the positions. It must run over the vocabulary.",
+                partial(_score, normalise=lambda logits: logits.log_softmax(1)),
+            ),
+            _scoring_slip(
+                "That is the mean over the tokens. The log of a product is the sum of the logs.",
+                lambda model, src, tgt: _score(model, src, tgt) / (tgt[:, 1:] != _PAD).sum(dim=1),
+                lambda model, src, tgt: -_score(model, src, tgt) / (tgt[:, 1:] != _PAD).sum(dim=1),
+            ),
+            _scoring_slip(
                 "That is the probability itself. Return its log, best as a sum of logs: a long "
                 "product of small numbers rounds to zero.",
+                lambda model, src, tgt: _score(model, src, tgt).exp(),
+            ),
+            Mistake(
+                partial(_score, total=lambda picked, real: picked * real),
+                "That is a number for each token. Add them up along the positions.",
+                symptom=lambda got, _, model, src, tgt: got.shape[:2] == tgt[:, 1:].shape,
             ),
             Mistake(
                 lambda model, src, tgt: _score(model, src, tgt)[:, None],
@@ -200,9 +261,9 @@ EXERCISES = [
                 "before you mask and add up.",
                 symptom=lambda got, *_: got.ndim == 2 and got.shape[1] == 1,
             ),
-            Mistake(
-                lambda model, src, tgt: -_score(model, src, tgt),
+            _scoring_slip(
                 "The sign is wrong: that is a loss. A log-probability is never above zero.",
+                lambda model, src, tgt: -_score(model, src, tgt),
             ),
             Mistake(
                 lambda model, src, tgt: _score(model, src, tgt).sum(),
