@@ -28,6 +28,12 @@ def check_heads_mask(mask: Tensor | None) -> None:
     )
 
 
+def check_sequence(name: str, x: Tensor, d_model: int) -> None:
+    """Refuse anything but a batch of sequences of the right width."""
+    if x.ndim != 3 or x.shape[-1] != d_model:
+        raise ValueError(f"{name} must have shape (batch, seq, {d_model}), not {tuple(x.shape)}")
+
+
 def check_id_batch(ids: Tensor) -> None:
     """Token ids must be a (batch, seq) table of integers with something in it."""
     if ids.ndim != 2 or ids.numel() == 0:

@@ -1,4 +1,4 @@
-# Exported from notebooks/04_multi_head_attention.ipynb (digest ce78c192). Edit the notebook.
+# Exported from notebooks/04_multi_head_attention.ipynb (digest 78e21fe7). Edit the notebook.
 """Multi-head attention: several small attentions side by side in one layer."""
 
 import torch.nn.functional as F
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from tutorial_lib.layers.attention import scaled_dot_product_attention
 from tutorial_lib.layers.cache_protocol import Cache
-from tutorial_lib.layers.checks import check_dropout, check_heads_mask, check_sizes
+from tutorial_lib.layers.checks import check_dropout, check_heads_mask, check_sequence, check_sizes
 
 
 def head_width(d_model: int, num_heads: int) -> int:
@@ -15,12 +15,6 @@ def head_width(d_model: int, num_heads: int) -> int:
     if d_model % num_heads != 0:
         raise ValueError(f"a width of {d_model} cannot be split into {num_heads} equal heads")
     return d_model // num_heads
-
-
-def check_sequence(name: str, x: Tensor, d_model: int) -> None:
-    """Refuse anything but a batch of sequences of the right width."""
-    if x.ndim != 3 or x.shape[-1] != d_model:
-        raise ValueError(f"{name} must have shape (batch, seq, {d_model}), not {tuple(x.shape)}")
 
 
 def project(qkv: nn.Linear, x: Tensor, memory: Tensor | None) -> tuple[Tensor, ...]:
@@ -59,7 +53,6 @@ class MultiHeadAttention(nn.Module):
     def calculate_attention(
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Run all heads at once. Dropout acts in train mode only."""
         return self.attend(q, k, v, mask, self.dropout_p if self.training else 0.0)
 
     def combine_heads(self, x: Tensor) -> Tensor:
@@ -75,10 +68,7 @@ class MultiHeadAttention(nn.Module):
         mask: Tensor | None = None,
         cache: Cache | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """Return each token's output and each head's weights. True in `mask`: may attend.
-
-        The weights are (batch, num_heads, q_len, k_len), or empty if `self.attend` keeps none.
-        """
+        """Return the output, and the weights if `attend` keeps any. True in `mask`: may attend."""
         check_heads_mask(mask)
         q, k, v = project(self.qkv, x, memory)
         q = self.split_heads(q)  # (batch, num_heads, q_len, d_k)
@@ -86,6 +76,5 @@ class MultiHeadAttention(nn.Module):
         if cache is not None:
             k, v = cache.extend(self, k, v)
         heads, weights = self.calculate_attention(q, k, v, mask)
-        combined = self.combine_heads(heads)  # (batch, q_len, d_model)
-        output = self.output(combined)  # (batch, q_len, d_model)
+        output = self.output(self.combine_heads(heads))  # (batch, q_len, d_model)
         return output, weights
