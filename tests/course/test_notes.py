@@ -63,6 +63,14 @@ def test_a_wrong_table_is_put_right(render, notes):
     assert render(corrupted) == current
 
 
+def test_a_function_without_shape_notes_gets_a_block_once_it_has_a_heading(render):
+    assert "### bigram_loss" not in render("# Mine\n")
+    result = render("# Mine\n\n### bigram_loss\n\nThe baseline.\n")
+    entry = result.partition("### bigram_loss")[2].partition("## Lesson 02")[0]
+    assert "The baseline." in entry
+    assert "| input `train_ids` | `(num_tokens,)` |" in entry
+
+
 def test_what_is_written_by_hand_is_kept(render):
     written = [
         "# Mine",

@@ -1,12 +1,13 @@
 """Keep self_notes.md in step with the library.
 
 The file is edited by hand, except for the block between two markers under each heading, which is
-written here. A newly exported class or function gets a heading of its own.
+written here. A newly exported class, or function with shape notes, gets a heading of its own. Any
+other exported function gets a block once someone has written a heading for it.
 """
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -64,7 +65,7 @@ def render_notes(old: str, root: Path, calls: Sequence[Call]) -> str:
         blocks[lesson] = f"Built in [{notebook}](notebooks/{notebook})."
         generated[lesson] = []
         for path in paths:
-            for heading, docstring, block in _entries(path, root, calls):
+            for heading, docstring, block in _entries(path, root, calls, entries):
                 text = entries.pop(heading, "")
                 summary = "" if _BLOCK.sub("", text).strip() else docstring
                 generated[lesson].append(_section(heading, text, f"{summary}\n\n{block}".strip()))
@@ -122,18 +123,21 @@ def _modules_by_lesson(root: Path) -> dict[str, list[Path]]:
     return modules
 
 
-def _entries(path: Path, root: Path, calls: Sequence[Call]) -> Iterator[tuple[str, str, str]]:
-    """Heading, docstring and block for each class, and each function that handles tensors."""
+def _entries(
+    path: Path, root: Path, calls: Sequence[Call], headings: Container[str]
+) -> Iterator[tuple[str, str, str]]:
+    """Heading, docstring and block for each class, and each function with notes or a heading."""
     source, link = path.read_text(encoding="utf-8"), path.relative_to(root).as_posix()
     own_calls = [call for call in calls if call.path == path.resolve()]
     for node in ast.parse(source).body:
         if isinstance(node, ast.ClassDef | ast.FunctionDef):
             its_calls = [call for call in own_calls if call.function.split(".")[0] == node.name]
             shapes = shape_table(its_calls, source)
-            if isinstance(node, ast.ClassDef) or any(call.noted for call in its_calls):
+            heading, is_noted = f"### {node.name}", any(call.noted for call in its_calls)
+            if isinstance(node, ast.ClassDef) or is_noted or heading in headings:
                 summary = (ast.get_docstring(node) or "").partition("\n\n")[0]
                 block = f"In [{link.removeprefix('tutorial_lib/')}]({link}).\n\n{shapes}"
-                yield f"### {node.name}", summary, block
+                yield heading, summary, block
 
 
 def _axis_key() -> str:
