@@ -11,16 +11,28 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def needs_data(name):
+    """Without the data a test skips, or fails if TUTORIAL_LIB_REQUIRE_DATA is set."""
+    from tutorial_lib.text.downloads import fetch
+
+    try:
+        fetch(name)
+    except OSError:
+        stop = pytest.fail if os.environ.get("TUTORIAL_LIB_REQUIRE_DATA") else pytest.skip
+        stop(f"needs a data set: python -m tutorial_lib download {name}")
+
+
 @pytest.fixture(scope="session")
 def shakespeare():
-    """Tiny Shakespeare. Without it a test skips, or fails if TUTORIAL_LIB_REQUIRE_DATA is set."""
-    from tutorial_lib.text.corpora import default_corpus
+    from tutorial_lib.text.corpora import named_corpus
 
-    corpus = default_corpus()
-    if corpus.name != "tinyshakespeare":
-        stop = pytest.fail if os.environ.get("TUTORIAL_LIB_REQUIRE_DATA") else pytest.skip
-        stop("needs tiny Shakespeare: python -m tutorial_lib download tinyshakespeare")
-    return corpus.text
+    needs_data("tinyshakespeare")
+    return named_corpus("tinyshakespeare").text
+
+
+@pytest.fixture(scope="session")
+def multi30k():
+    needs_data("multi30k")
 
 
 @pytest.fixture

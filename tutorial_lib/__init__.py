@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tutorial_lib.inference.sampling import generate
+    from tutorial_lib.inference.translation import translate
     from tutorial_lib.layers.attention import scaled_dot_product_attention
     from tutorial_lib.layers.masks import causal_mask, padding_mask, query_padding_mask, target_mask
     from tutorial_lib.layers.multi_head import MultiHeadAttention
@@ -35,6 +36,7 @@ __all__ = [
     "query_padding_mask",
     "scaled_dot_product_attention",
     "target_mask",
+    "translate",
 ]
 
 _MODULE_OF = {
@@ -53,6 +55,7 @@ _MODULE_OF = {
     "query_padding_mask": "layers.masks",
     "scaled_dot_product_attention": "layers.attention",
     "target_mask": "layers.masks",
+    "translate": "inference.translation",
 }
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tutorial_lib import generate, load_checkpoint, load_gpt2
-from tutorial_lib.cli import train_session
+from tutorial_lib.cli import session
 from tutorial_lib.models.gpt2 import GPT2Config
 from tutorial_lib.text.gpt2_vocabulary import gpt2_tokenizer
 from tutorial_lib.training.evaluation import score_text
@@ -58,10 +58,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights(
 ):
     flags = [*fine_tune, "--steps", 6, "--dropout", 0.1, "--save-every", 2]
     cli(*flags, "--out", "whole")
-    save = train_session.save_run
+    save = session.save_run
     with monkeypatch.context() as patch:
         patch.setattr(
-            train_session, "save_run", lambda *a: (save(*a), signal.raise_signal(signal.SIGTERM))
+            session, "save_run", lambda *a: (save(*a), signal.raise_signal(signal.SIGTERM))
         )
         cli(*flags, "--out", "parts", status=130)
         cli(*flags, "--out", "parts", "--resume", status=130)

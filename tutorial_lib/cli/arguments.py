@@ -4,6 +4,10 @@ import argparse
 import sys
 from collections.abc import Callable
 
+DEFAULT_BEAM = 5
+DEFAULT_LENGTH_PENALTY = 1.0
+_MOST_BEAMS = 1000
+
 
 def whole_number(least: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
@@ -25,7 +29,48 @@ def add_text(parser: argparse.ArgumentParser, purpose: str) -> None:
         metavar="PATH",
         help=f"files, folders or .gz {purpose}",
     )
+    add_encoding(parser)
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", help="the text's encoding, if not UTF-8 or marked UTF-16")
+
+
+def add_parallel(parser: argparse._ActionsContainer, purpose: str) -> None:
+    parser.add_argument("--source", metavar="FILE", help=f"sentences, one a line, {purpose}")
+    parser.add_argument("--target", metavar="FILE", help="their translations, line for line")
+
+
+def parallel_paths(args: argparse.Namespace) -> tuple[str, str] | None:
+    if args.source is None and args.target is None:
+        return None
+    if not (args.source and args.target):
+        raise ValueError("--source and --target go together: name both files")
+    return args.source, args.target
+
+
+def add_search(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--beam",
+        type=whole_number(1),
+        metavar="N",
+        help=f"hypotheses to keep; 1 is greedy (default: {DEFAULT_BEAM})",
+    )
+    parser.add_argument(
+        "--length-penalty",
+        type=float,
+        metavar="X",
+        help="rank by log-probability / length ** X; higher favours longer translations "
+        f"(default: {DEFAULT_LENGTH_PENALTY})",
+    )
+
+
+def search_from(args: argparse.Namespace) -> tuple[int, float]:
+    """The beam size and the length penalty."""
+    beam = args.beam or DEFAULT_BEAM
+    if beam > _MOST_BEAMS:
+        raise ValueError(f"--beam {beam:,} is past the limit of {_MOST_BEAMS:,}")
+    return beam, DEFAULT_LENGTH_PENALTY if args.length_penalty is None else args.length_penalty
 
 
 def add_notebooks(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,27 @@
 
 import argparse
 
-from tutorial_lib.cli.arguments import add_device, add_json, add_text, note
-from tutorial_lib.cli.models import add_checkpoint, open_model
-from tutorial_lib.cli.scores import print_score
+from tutorial_lib.cli.arguments import (
+    add_device,
+    add_json,
+    add_parallel,
+    add_search,
+    add_text,
+    note,
+    parallel_paths,
+    search_from,
+)
+from tutorial_lib.cli.models import (
+    SHIPPED_TRANSLATOR,
+    add_checkpoint,
+    holds_translator,
+    open_model,
+    open_translator,
+)
+from tutorial_lib.cli.run_flags import flag_of
+from tutorial_lib.cli.scores import print_bleu, print_score
+
+_TRANSLATOR_FLAGS = ("source", "target", "split", "beam", "length_penalty")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +30,57 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_text(parser, "to score whole (default: the model's validation split)")
     add_device(parser)
     add_json(parser)
+    group = parser.add_argument_group(f"for a translator, such as {SHIPPED_TRANSLATOR}")
+    add_parallel(group, "to score whole (default: the model's validation split)")
+    group.add_argument(
+        "--split", choices=("validation", "test"), help="test is Multi30K's test_2016_flickr"
+    )
+    add_search(group)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.checkpoint is not None and holds_translator(args.checkpoint):
+        _evaluate_translator(args)
+        return 0
+    if given := [name for name in _TRANSLATOR_FLAGS if getattr(args, name) is not None]:
+        raise ValueError(
+            f"{flag_of(given[0])} is for a translator: name one with --checkpoint, such as "
+            f"{SHIPPED_TRANSLATOR}"
+        )
+    _evaluate_language_model(args)
+    return 0
+
+
+def _evaluate_translator(args: argparse.Namespace) -> None:
+    from tutorial_lib.models.gpt import count_parameters
+    from tutorial_lib.text.parallel import MULTI30K, multi30k_pairs, pair_name, read_pairs
+    from tutorial_lib.training.resuming import recorded_parallel
+    from tutorial_lib.training.translator_scores import score_translator
+
+    paths = parallel_paths(args)
+    if args.text:
+        raise ValueError("a translator is scored on two files: use --source and --target")
+    if paths and args.split:
+        raise ValueError("--split cannot go with --source and --target, which are scored whole")
+    checkpoint = open_translator(args.checkpoint, args.device)
+    name, split = checkpoint.corpus.name, args.split or "validation"
+    if paths:
+        name, split, pairs = pair_name(*paths), "all", read_pairs(*paths, args.encoding)
+    elif split == "validation":
+        pairs = recorded_parallel(checkpoint.corpus).validation
+    elif name == MULTI30K:
+        pairs = multi30k_pairs(split)
+    else:
+        raise ValueError(f"{name} has no test split: name two files with --source and --target")
+    note(f"Translating {len(pairs):,} sentences")
+    try:
+        score = score_translator(checkpoint.model, checkpoint.tokenizer, pairs, *search_from(args))
+    except ValueError as error:
+        raise ValueError(f"cannot score {name}: {error}") from error
+    print_bleu(score, name, split, count_parameters(checkpoint.model), args.json)
+
+
+def _evaluate_language_model(args: argparse.Namespace) -> None:
     from tutorial_lib.layers.fused import use_fused_kernels
     from tutorial_lib.models.gpt import count_parameters
     from tutorial_lib.text.batches import split_text
@@ -46,4 +112,3 @@ def run(args: argparse.Namespace) -> int:
     except ValueError as error:
         raise ValueError(f"cannot score {corpus.name}: {error}") from error
     print_score(score, corpus.name, split, count_parameters(model), args.json)
-    return 0

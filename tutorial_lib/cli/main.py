@@ -18,6 +18,8 @@ COMMANDS = {
     "generate": "print text sampled from a trained model",
     "evaluate": "score a trained model",
     "ablate": "train variants of the baseline on several seeds and compare them",
+    "train-translator": "train an encoder-decoder on Multi30K or on your own two files",
+    "translate": "translate each line of standard input",
     "grade": "run notebooks and report on their exercises",
     "export": "write the notebooks' marked cells into the library",
     "refresh": "run lessons again, then update their outputs, exports and shape notes",

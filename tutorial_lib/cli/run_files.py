@@ -40,16 +40,19 @@ def new_run_path() -> Path:
     return out
 
 
-def latest_run_path() -> Path:
-    """The run under runs/ that was last started or saved."""
-    by_time = {
-        path.with_name(path.name[1 : -len(_PENDING_SUFFIX)]): path.stat().st_mtime
-        for path in RUNS.glob(f".*{_PENDING_SUFFIX}")
-    }
-    if (saved := newest_run()) is not None:
+def latest_run_path(command: str) -> Path:
+    """The run under runs/ that `command` last started or saved."""
+    by_time = {}
+    for pending in RUNS.glob(f".*{_PENDING_SUFFIX}"):
+        out = pending.with_name(pending.name[1 : -len(_PENDING_SUFFIX)])
+        if (read_pending(out) or {}).get("command", "train") == command:
+            by_time[out] = pending.stat().st_mtime
+    if (saved := newest_run(translator=command == "train-translator")) is not None:
         by_time.setdefault(saved, saved.stat().st_mtime)
     if not by_time:
-        raise ValueError("there is no run under runs/ to resume: name one with --out")
+        raise ValueError(
+            f"there is no run under runs/ for {command} to resume: name one with --out"
+        )
     return max(by_time, key=by_time.__getitem__)
 
 

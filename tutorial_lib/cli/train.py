@@ -1,52 +1,25 @@
-"""`train`: settle the run's file and flags quickly, then hand over to the slow part."""
+"""`train`: train a language model, or fine-tune one."""
 
 import argparse
-import os
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from tutorial_lib.cli import run_files
-from tutorial_lib.cli.arguments import note
-from tutorial_lib.cli.train_flags import add_arguments, given_flags, recipe_from
+from tutorial_lib.cli.launch import launch
+from tutorial_lib.cli.train_flags import add_arguments, recipe_from, train_flags
+
+if TYPE_CHECKING:
+    from tutorial_lib.cli.train_session import LanguageSession
 
 __all__ = ["add_arguments", "run"]
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = given_flags(args)
+    flags = train_flags(args)
     if not args.resume:
         recipe_from(flags)  # refuse bad flags before any file is made
-    if os.environ.get("RANK", "0") != "0":
-        # Under torchrun only the first process touches files. It sends the others its plan.
-        return _train(args, None)
-    out = args.out or (run_files.latest_run_path() if args.resume else run_files.new_run_path())
-    if out.is_file() and not (args.resume or args.overwrite):
-        raise ValueError(f"{out} exists: add --resume to go on with it, or --overwrite")
-    run_files.check_writable(out)
-    pending = run_files.read_pending(out) if args.resume else None
-    resuming = args.resume and pending is None and out.exists()
-    if not resuming:
-        flags = (pending or {}) | flags
-        run_files.write_pending(out, flags)
-        if args.resume:
-            which = "the flags given now" if pending is None else "the same flags"
-            note(f"{out} has no saved step to resume from: starting over with {which}.")
-    try:
-        return _train(args, (out, flags, resuming))
-    except (ValueError, FloatingPointError, FileNotFoundError):
-        # These flags cannot work. Forget them, unless they were an earlier command's.
-        if pending is None:
-            run_files.clear_pending(out)
-        elif run_files.read_pending(out) is not None:
-            run_files.write_pending(out, pending)
-        raise
+    return launch(args, flags, _load_session)
 
 
-def _train(args: argparse.Namespace, plan: tuple[Path, dict[str, Any], bool] | None) -> int:
-    from tutorial_lib.cli.train_session import Session
-    from tutorial_lib.training.devices import choose_device, from_first_process, process_group
+def _load_session() -> "type[LanguageSession]":
+    from tutorial_lib.cli.train_session import LanguageSession
 
-    device = choose_device(args.device)
-    with process_group(device):
-        out, flags, resuming = from_first_process(plan)
-        return Session(out, flags, resuming, device).train(args.compile, args.json)
+    return LanguageSession

@@ -68,6 +68,21 @@ def read_text(paths: Paths, encoding: str | None = None) -> str:
     return "".join(reader.parts)
 
 
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
+    """The lines of one file, blank ones too, decoded as `read_text` decodes it."""
+    with path.open("rb") as file:
+        return stream_lines(file, path, encoding)
+
+
+def stream_lines(file: io.BufferedReader, name: Path, encoding: str | None = None) -> list[str]:
+    """Only a line feed ends a line, if there is one: a stray break must not shift the rest."""
+    text = _Reader(encoding).decode(name, file)
+    lines = text.split("\n" if "\n" in text else "\r")
+    if not lines[-1]:
+        lines.pop()
+    return [line.removesuffix("\r") for line in lines]
+
+
 class _Reader:
     def __init__(self, encoding: str | None) -> None:
         try:
@@ -94,30 +109,33 @@ class _Reader:
             raise ValueError(f"{folder} holds no text files")
 
     def add_file(self, path: Path) -> None:
-        data, encoding = self._read(path)
-        size = len(data)
-        text = _decode(path, data, encoding)
-        del data  # before cleaning makes another copy
-        text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        with path.open("rb") as file:
+            text = self.decode(path, file).replace("\r\n", "\n").replace("\r", "\n")
         if not text or text.isspace():
             raise _NotText(path, "empty")
-        if "\0" in text:
-            raise _NotText(path, _BINARY)
         if self.parts and not self.parts[-1].endswith("\n"):
             self.parts.append("\n")
         self.parts.append(unicodedata.normalize("NFC", text))
-        self.bytes_left -= size
 
-    def _read(self, path: Path) -> tuple[bytearray, str]:
-        # The file is opened once and never rewound, so that a pipe can be read too.
-        with path.open("rb") as file:
-            if not file.peek(2).startswith(b"\x1f\x8b"):
-                return self._read_stream(path, file, os.fstat(file.fileno()).st_size)
-            try:
-                with gzip.GzipFile(fileobj=file) as unpacked:
-                    return self._read_stream(path, unpacked, known_size=0)
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise ValueError(f"{path} is a damaged or incomplete gzip file ({error})") from None
+    def decode(self, path: Path, file: io.BufferedReader) -> str:
+        data, encoding = self._read(path, file)
+        size = len(data)
+        text = _decode(path, data, encoding)
+        del data  # before cleaning makes another copy
+        if "\0" in text:
+            raise _NotText(path, _BINARY)
+        self.bytes_left -= size
+        return text.lstrip("\ufeff")
+
+    def _read(self, path: Path, file: io.BufferedReader) -> tuple[bytearray, str]:
+        # The file is never rewound, so that a pipe can be read too.
+        if not file.peek(2).startswith(b"\x1f\x8b"):
+            return self._read_stream(path, file, os.fstat(file.fileno()).st_size)
+        try:
+            with gzip.GzipFile(fileobj=file) as unpacked:
+                return self._read_stream(path, unpacked, known_size=0)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{path} is a damaged or incomplete gzip file ({error})") from None
 
     def _read_stream(
         self, path: Path, stream: io.BufferedIOBase, known_size: int

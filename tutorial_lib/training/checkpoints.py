@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import safetensors.torch
 import torch
@@ -26,9 +26,11 @@ from tutorial_lib.models.architectures import (
     with_tuples,
 )
 from tutorial_lib.models.gpt import GPT
+from tutorial_lib.models.translator import Translator
 from tutorial_lib.text.tokenizer import Tokenizer
 from tutorial_lib.text.tokenizer_files import tokenizer_from_dict, tokenizer_to_dict
-from tutorial_lib.training.recipes import Recipe
+from tutorial_lib.training.base_run import ModelT, RecipeT
+from tutorial_lib.training.recipes import Recipe, TranslatorRecipe
 
 FORMAT = "tutorial-lib-checkpoint"
 VERSION = 1
@@ -46,13 +48,13 @@ class CorpusRecord:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(Generic[ModelT, RecipeT]):
     """A model and its tokenizer, with the recipe and the number of steps that made it."""
 
-    model: GPT
+    model: ModelT
     tokenizer: Tokenizer
     corpus: CorpusRecord
-    recipe: Recipe
+    recipe: RecipeT
     step: int
 
 
@@ -66,7 +68,7 @@ class ResumeState:
 
 def save_checkpoint(
     path: str | os.PathLike[str],
-    checkpoint: Checkpoint,
+    checkpoint: Checkpoint[Any, Any],
     resume: ResumeState | None = None,
     dtype: torch.dtype = torch.float32,
 ) -> None:
@@ -92,7 +94,7 @@ def save_checkpoint(
     write_atomically(path, safetensors.torch.save(on_cpu, metadata))
 
 
-def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
+def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint[Any, Any]:
     """Open a checkpoint, or a shipped model by its name, on the CPU and in eval mode."""
     with _opened(path) as (file, metadata):
         config = config_from(json.loads(metadata["config"]))
@@ -111,8 +113,29 @@ def load_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
             model = build_model(config)
         _fill(model, _tensors(file, "model"))
         corpus = CorpusRecord(**_fields(metadata["corpus"]))
-        recipe = Recipe(**_fields(metadata["recipe"]))
-        return Checkpoint(model.eval(), tokenizer, corpus, recipe, int(metadata["step"]))
+        fields, step = _fields(metadata["recipe"]), int(metadata["step"])
+        if isinstance(model, Translator):
+            return Checkpoint(model.eval(), tokenizer, corpus, TranslatorRecipe(**fields), step)
+        return Checkpoint(model.eval(), tokenizer, corpus, Recipe(**fields), step)
+
+
+def load_language_model(path: str | os.PathLike[str]) -> Checkpoint[GPT, Recipe]:
+    checkpoint = load_checkpoint(path)
+    if not isinstance(checkpoint.model, GPT):
+        raise ValueError(
+            f"{path} holds a translator, not a language model: it goes with translate and "
+            "train-translator"
+        )
+    return checkpoint
+
+
+def load_translator(path: str | os.PathLike[str]) -> Checkpoint[Translator, TranslatorRecipe]:
+    checkpoint = load_checkpoint(path)
+    if not isinstance(checkpoint.model, Translator):
+        raise ValueError(
+            f"{path} holds a language model, not a translator: it goes with generate and train"
+        )
+    return checkpoint
 
 
 def load_resume_state(path: str | os.PathLike[str]) -> ResumeState:

@@ -12,7 +12,7 @@ from tutorial_lib.models.gpt2_files import load_gpt2
 from tutorial_lib.models.gpt2_hub import hub_model
 from tutorial_lib.text.characters import CharTokenizer
 from tutorial_lib.text.tokenizer import Tokenizer
-from tutorial_lib.training.checkpoints import load_checkpoint
+from tutorial_lib.training.checkpoints import load_language_model
 from tutorial_lib.training.recipes import Recipe
 
 WINDOW = 128
@@ -30,7 +30,7 @@ def load_finished(name: str | os.PathLike[str]) -> tuple[GPT, Tokenizer]:
     """A GPT-2 by its name or folder, a checkpoint file, or a shipped model."""
     if names_gpt2(name):
         return load_gpt2(name)
-    checkpoint = load_checkpoint(name)
+    checkpoint = load_language_model(name)
     return checkpoint.model, checkpoint.tokenizer
 
 

@@ -9,7 +9,17 @@ CHOICES = {
     "schedule": ("cosine", "linear", "constant"),
     "precision": ("float32", "bfloat16"),
 }
-_AT_LEAST = {"steps": 1, "batch_size": 1, "accumulate": 1, "warmup_steps": 0, "seed": 0}
+
+
+def _check_numbers(recipe: "Recipe | TranslatorRecipe", **at_least: int) -> None:
+    for name, least in ({"steps": 1, "warmup_steps": 0, "seed": 0} | at_least).items():
+        if not isinstance(value := getattr(recipe, name), int) or value < least:
+            raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}")
+    for name in ("learning_rate", "muon_rate"):
+        if not 0 < (value := getattr(recipe, name)) < math.inf:
+            raise ValueError(f"{name} must be a finite number above 0, not {value}")
+    if not 0 <= recipe.weight_decay < math.inf:
+        raise ValueError(f"weight_decay must be finite and 0 or more, not {recipe.weight_decay}")
 
 
 @dataclass(frozen=True)
@@ -43,14 +53,34 @@ class Recipe:
         for name, allowed in CHOICES.items():
             if (value := getattr(self, name)) not in allowed:
                 raise ValueError(f"{name} must be one of {', '.join(allowed)}, not {value!r}")
-        for name, least in _AT_LEAST.items():
-            if not isinstance(value := getattr(self, name), int) or value < least:
-                raise ValueError(f"{name} must be a whole number of {least} or more, not {value!r}")
-        for name in ("learning_rate", "muon_rate"):
-            if not 0 < (value := getattr(self, name)) < math.inf:
-                raise ValueError(f"{name} must be a finite number above 0, not {value}")
-        if not 0 <= self.weight_decay < math.inf:
-            raise ValueError(f"weight_decay must be finite and 0 or more, not {self.weight_decay}")
+        _check_numbers(self, batch_size=1, accumulate=1)
+
+
+@dataclass(frozen=True)
+class TranslatorRecipe:
+    """The defaults were chosen on Multi30K's validation split: see docs/performance.md."""
+
+    vocab_size: int = 3000
+    max_seq_length: int = 128
+    num_layers: int = 3
+    num_heads: int = 4
+    d_model: int = 128
+    d_ff: int = 384
+    dropout_p: float = 0.15
+    smoothing: float = 0.1
+    steps: int = 7000
+    batch_tokens: int = 1500
+    learning_rate: float = 0.005
+    muon_rate: float = 0.012
+    weight_decay: float = 0.1
+    warmup_steps: int = 50
+    fused: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _check_numbers(self, batch_tokens=1, vocab_size=259, max_seq_length=2)
+        if not 0 <= self.smoothing < 1:
+            raise ValueError(f"smoothing must be at least 0 and below 1, not {self.smoothing}")
 
 
 _MODERN = Recipe(

@@ -1,25 +1,19 @@
-"""A run: one recipe applied to one corpus, with all the state that resuming needs."""
+"""A run that trains a language model: one recipe applied to one corpus."""
 
-import math
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
-from tutorial_lib.layers.fused import use_fused_kernels
 from tutorial_lib.models.architectures import build_model
 from tutorial_lib.models.gpt import GPT
 from tutorial_lib.text.batches import random_batch, split_text
 from tutorial_lib.text.corpora import Corpus
 from tutorial_lib.text.loss import cross_entropy
 from tutorial_lib.text.tokenizer import Tokenizer
-from tutorial_lib.training.devices import mean_over_processes, rank_and_processes
+from tutorial_lib.training.base_run import BaseRun
 from tutorial_lib.training.evaluation import Score, score_text
-from tutorial_lib.training.loop import Batch, StepReport, next_token_loss, train_steps
+from tutorial_lib.training.loop import Batch, next_token_loss
 from tutorial_lib.training.recipes import Recipe
 from tutorial_lib.training.setup import (
     make_config,
@@ -29,23 +23,11 @@ from tutorial_lib.training.setup import (
     scoring_batch_tokens,
 )
 
-
-@dataclass
-class History:
-    """What a run has done so far."""
-
-    losses: list[float] = field(default_factory=list)  # one for each step
-    validation: list[tuple[int, float]] = field(default_factory=list)  # (step, loss)
-    train_seconds: float = 0.0
+_SAMPLE_CHARACTERS = 16_384
 
 
-class Run:
-    """Trains a language model.
-
-    A step's batch and dropout depend only on the seed and the step's number. So a resumed run
-    needs no saved random state, and runs that differ only in the model see the same batches.
-    `edit` may change the new model before training. `start` gives a model to go on from.
-    """
+class Run(BaseRun[GPT, Recipe]):
+    """`edit` may change the new model before training. `start` gives a model to go on from."""
 
     def __init__(
         self,
@@ -55,8 +37,8 @@ class Run:
         edit: Callable[[GPT], None] | None = None,
         start: tuple[GPT, Tokenizer] | None = None,
     ) -> None:
-        self.recipe, self.corpus, self.device = recipe, corpus, torch.device(device)
-        self.rank, self.processes = rank_and_processes()
+        super().__init__(recipe, device)
+        self.corpus = corpus
         if recipe.batch_size % (self.processes * recipe.accumulate) != 0:
             raise ValueError(
                 f"a batch of {recipe.batch_size} cannot be cut into "
@@ -66,52 +48,21 @@ class Run:
         training_text, self.validation_text = split_text(corpus.text)
         self.ids = self._encode("training", training_text)
         self._encode("validation", self.validation_text)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self._seeds(-1)[0])
+        with self._first_weights():
             config = make_config(recipe, self.tokenizer.vocab_size)
-            self.model = start[0] if start else build_model(config)
+            model = start[0] if start else build_model(config)
             if edit is not None:
-                edit(self.model)
-        if recipe.fused:
-            use_fused_kernels(self.model)
-        self.model.to(self.device)
+                edit(model)
+        self._adopt(model)
         self.optimizer = make_optimizer(recipe, self.model)
-        self.history = History()
-
-    @property
-    def step(self) -> int:
-        """How many steps are done."""
-        return len(self.history.losses)
-
-    def train(self, compiled: bool = False) -> Iterator[StepReport]:
-        """Take the remaining steps. Time that the caller spends between them is not counted."""
-        began = time.perf_counter()
-        model: nn.Module = self.model
-        if self.processes > 1:
-            model = DistributedDataParallel(model, broadcast_buffers=False)
-        if compiled:
-            model = torch.compile(model)  # type: ignore[assignment]
-        remaining = range(self.step, self.recipe.steps)
-        schedule = make_schedule(self.recipe)
-        for report in train_steps(
-            model, self.optimizer, self.batch, schedule, remaining, self._loss
-        ):
-            self.history.losses.append(mean_over_processes(report.loss, self.device))
-            self.history.train_seconds += time.perf_counter() - began
-            yield report
-            began = time.perf_counter()
+        self.schedule = make_schedule(recipe)
 
     def batch(self, step: int) -> Batch:
-        """This process's share of the step's batch. Also seeds the step's dropout."""
-        batch_seed, *dropout_seeds = self._seeds(step)
-        generator = torch.Generator().manual_seed(batch_seed)
+        generator = torch.Generator().manual_seed(self._batch_seed(step))
         whole = random_batch(
             self.ids, self.recipe.batch_size, self.recipe.context_length, generator
         )
-        seed = (
-            torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
-        )
-        seed(dropout_seeds[self.rank])
+        self._seed_dropout(step)
         return tuple(part.chunk(self.processes)[self.rank].to(self.device) for part in whole)
 
     def score(self, max_characters: int | None = None) -> Score:
@@ -119,12 +70,8 @@ class Run:
         text = self.validation_text[:max_characters]
         return score_text(self.model, self.tokenizer, text, scoring_batch_tokens(self.model.config))
 
-    def check_healthy(self) -> None:
-        """Finite weights can still overflow in the model. Those must not replace a good save."""
-        if not math.isfinite(self.score(self.recipe.context_length).loss):
-            raise FloatingPointError(
-                f"the loss is not finite after step {self.step}; try a lower learning rate"
-            )
+    def sample_loss(self, smallest: bool = False) -> float:
+        return self.score(self.recipe.context_length if smallest else _SAMPLE_CHARACTERS).loss
 
     def _loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """The batch's mean loss. Every piece but the last has its gradient added here already."""
@@ -145,10 +92,6 @@ class Run:
         with torch.autocast(self.device.type, torch.bfloat16):
             logits = model(inputs)
         return cross_entropy(logits.float(), targets)
-
-    def _seeds(self, step: int) -> list[int]:
-        sequence = np.random.SeedSequence([self.recipe.seed, step + 1])
-        return sequence.generate_state(1 + self.processes).tolist()
 
     def _encode(self, split: str, text: str) -> Tensor:
         ids = torch.from_numpy(self.tokenizer.encode_array(text))

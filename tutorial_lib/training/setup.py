@@ -47,12 +47,17 @@ def make_config(recipe: Recipe, vocab_size: int) -> GPTConfig:
     parts = recipe.modern_parts
     config = ModernConfig(**sizes, parts=parts) if parts else GPTConfig(**sizes)
     check_limits(config)
-    if (kept := _activations(recipe, config)) > MAX_ACTIVATIONS:
+    advice = "use a smaller batch or context, or accumulate gradients"
+    check_activations(_activations(recipe, config), advice)
+    return config
+
+
+def check_activations(kept: int, advice: str) -> None:
+    if kept > MAX_ACTIVATIONS:
         raise ValueError(
             f"one batch would keep about {kept:,} numbers for the backward pass, past the limit "
-            f"of {MAX_ACTIVATIONS:,}: use a smaller batch or context, or accumulate gradients"
+            f"of {MAX_ACTIVATIONS:,}: {advice}"
         )
-    return config
 
 
 def _activations(recipe: Recipe, config: GPTConfig) -> int:
