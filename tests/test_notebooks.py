@@ -42,10 +42,19 @@ def is_marked(cell, tag):
     return tag in cell["metadata"].get("tags", []) or tag.upper().replace("-", "_") in source(cell)
 
 
-def test_the_lessons_are_numbered_from_one_with_no_number_twice():
-    numbers = [lesson.name[:2] for lesson in LESSONS]
-    assert numbers[0] == "01"
-    assert len(set(numbers)) == len(numbers)
+def test_the_lessons_are_numbered_from_one_with_no_gap():
+    assert [int(lesson.name[:2]) for lesson in LESSONS] == list(range(1, len(LESSONS) + 1))
+
+
+@every_lesson
+def test_it_opens_with_what_it_builds_its_time_and_its_neighbours(lesson):
+    opening, at = source(cells(lesson, "markdown")[0]), LESSONS.index(lesson)
+    assert "**You will build:**" in opening and "**Time:**" in opening
+    expected = {"Shape notes": f"../self_notes.md#lesson-{lesson.name[:2]}"}
+    for label, neighbour in ("Previous", at - 1), ("Next", at + 1):
+        if 0 <= neighbour < len(LESSONS):
+            expected[label] = LESSONS[neighbour].name
+    assert dict(re.findall(r"\[(Previous|Next|Shape notes)[^]]*\]\(([^)]+)\)", opening)) == expected
 
 
 @every_lesson

@@ -22,4 +22,7 @@ AXES = {
     "short_side": "the smaller of a matrix's two sizes",
     "long_side": "the larger of a matrix's two sizes",
     "max_new_tokens": "tokens that generation adds to a prompt",
+    "num_real": "target tokens in a whole batch that are not padding",
+    "beam": "hypotheses that a search holds for each sentence: 1 at first, then `beam_size`",
+    "beam_size": "hypotheses that a search keeps for each sentence after a step",
 }

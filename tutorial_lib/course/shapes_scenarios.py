@@ -7,12 +7,14 @@ the first scenario to reach it saw it, so keep them in the order of the lessons.
 """
 
 from collections.abc import Callable, Collection
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
 
 from tutorial_lib.course.shapes import Sizes
 from tutorial_lib.inference import induction
+from tutorial_lib.inference.beam_search import beam_steps
 from tutorial_lib.inference.inspection import capture, logit_lens, without_heads
 from tutorial_lib.inference.sampling import Sampler, generate
 from tutorial_lib.layers import masks
@@ -28,15 +30,19 @@ from tutorial_lib.layers.rotary import rotate, turns
 from tutorial_lib.layers.token_shift import shift_tokens
 from tutorial_lib.models.gpt import GPT, GPTConfig
 from tutorial_lib.models.modern import ModernConfig, ModernGPT
+from tutorial_lib.models.modes import evaluating
 from tutorial_lib.models.transformer import Transformer
+from tutorial_lib.models.translator import Translator, TranslatorConfig
 from tutorial_lib.text.batches import random_batch
 from tutorial_lib.text.bigram import bigram_loss
+from tutorial_lib.text.buckets import pair_batch
 from tutorial_lib.text.byte_pairs import BPETokenizer
 from tutorial_lib.text.characters import CharTokenizer
 from tutorial_lib.text.loss import cross_entropy
 from tutorial_lib.training.evaluation import score_text
 from tutorial_lib.training.loop import make_adamw, train_steps
 from tutorial_lib.training.muon import orthogonalise
+from tutorial_lib.training.smoothing import translation_loss
 from tutorial_lib.training.variants import remove_residuals, remove_scaling
 
 SIZES: dict[str, int] = {
@@ -61,6 +67,10 @@ SCENARIOS: list[tuple[Callable[[], None], Sizes]] = []
 
 TEXT = "".join(chr(ord("A") + i % VOCAB_SIZE) for i in range(NUM_TOKENS))
 IN_A_GPT: Sizes = {"q_len": SEQ, "k_len": SEQ, "d_v": D_K, "max_len": CONTEXT_LENGTH}
+IN_A_TRANSFORMER: Sizes = {
+    **dict.fromkeys(["seq", "q_len", "k_len"], (SRC_LEN, TGT_LEN)),
+    "d_v": D_K,
+}
 
 
 def scenario(**changes: int | Collection[int]) -> Callable[[Callable[[], None]], None]:
@@ -127,7 +137,7 @@ def positions_and_layers() -> None:
         Residual(D_MODEL, pre_norm=pre_norm)(x, FeedForward(D_MODEL, D_FF))
 
 
-@scenario(seq=(SRC_LEN, TGT_LEN), q_len=(SRC_LEN, TGT_LEN), k_len=(SRC_LEN, TGT_LEN), d_v=D_K)
+@scenario(**IN_A_TRANSFORMER)
 def encoder_decoder() -> None:
     model = Transformer(VOCAB_SIZE, VOCAB_SIZE, 1, D_MODEL, NUM_HEADS, D_FF, MAX_LEN, 0.0)
     model(ids(BATCH, SRC_LEN), ids(BATCH, TGT_LEN))
@@ -206,6 +216,32 @@ def token_shift_with_a_cache() -> None:
 @scenario(num_matrices=BATCH, short_side=D_MODEL, long_side=D_FF)
 def muon() -> None:
     orthogonalise(torch.randn(BATCH, D_FF, D_MODEL))
+
+
+def small_translator() -> Translator:
+    return Translator(TranslatorConfig(VOCAB_SIZE, 1, D_MODEL, NUM_HEADS, D_FF, MAX_LEN))
+
+
+@scenario(**IN_A_TRANSFORMER, num_real=TGT_LEN + 3)
+def translator_training() -> None:
+    batch = pair_batch([([3] * (SRC_LEN - 1), [4] * (TGT_LEN - 1)), ([5], [6, 7])])
+    translation_loss(small_translator(), batch, smoothing=0.1)
+
+
+# The model sees every hypothesis as a row, one token at a time, and the memory only once.
+@scenario(
+    batch=(BATCH, BATCH * SEQ),
+    beam=(1, SEQ),
+    beam_size=SEQ,
+    tgt_len=(1, 2),
+    seq=(SRC_LEN, 1, 0),
+    q_len=(SRC_LEN, 1),
+    k_len=(SRC_LEN, 0, 1, 2),
+    d_v=D_K,
+)
+def beam_search() -> None:
+    with evaluating(model := small_translator()):
+        list(islice(beam_steps(model, ids(BATCH, SRC_LEN), SEQ, length_penalty=1.0), 2))
 
 
 @scenario(**IN_A_GPT, num_layers=13)

@@ -1,4 +1,4 @@
-# Exported from notebooks/13_translation.ipynb (digest 00000000). Edit the notebook.
+# Exported from notebooks/13_translation.ipynb (digest 3d2a81c6). Edit the notebook.
 """Beam search: carry several unfinished translations along, and choose among them at the end."""
 
 import math

@@ -1,4 +1,4 @@
-# Exported from notebooks/13_translation.ipynb (digest 00000000). Edit the notebook.
+# Exported from notebooks/13_translation.ipynb (digest ca7ba279). Edit the notebook.
 """The encoder-decoder set up for real sentences: pre-norm, one table of tokens, and a cache."""
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-# Exported from notebooks/13_translation.ipynb (digest 00000000). Edit the notebook.
+# Exported from notebooks/13_translation.ipynb (digest ee0a7a4d). Edit the notebook.
 """Batches of sentence pairs, grouped by length so that little of a batch is padding."""
 
 from collections.abc import Sequence

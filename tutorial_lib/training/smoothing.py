@@ -1,4 +1,4 @@
-# Exported from notebooks/13_translation.ipynb (digest 00000000). Edit the notebook.
+# Exported from notebooks/13_translation.ipynb (digest cb6ee052). Edit the notebook.
 """The translator's loss: cross-entropy with smoothed labels, over the real tokens only."""
 
 from torch import Tensor
