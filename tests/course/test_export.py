@@ -70,6 +70,15 @@ def last_cell(monkeypatch, capsys):
     return run
 
 
+def test_a_long_list_of_modules_is_broken_between_names(root, last_cell):
+    names = [f"layers/module_number_{number}" for number in range(6)]
+    save(root, HEAD, AREA, *(HEAD.replace("layers/toy", name) for name in names))
+    last_cell()
+    report = last_cell()
+    assert max(map(len, report.splitlines())) <= 100
+    assert all(f"tutorial_lib/{name}.py" in report for name in names)
+
+
 def test_nothing_changed_prints_one_line_in_every_mode(root, last_cell, capsys):
     before = snapshot(root)
     export.export_lesson("01_toy")

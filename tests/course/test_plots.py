@@ -57,6 +57,20 @@ def test_grouped_bars_have_their_heights_and_a_legend(ax):
     assert texts(ax.get_legend().get_texts()) == ["\u200b_x", "y"]
 
 
+def test_a_square_mask_in_wide_axes_tilts_labels_that_would_touch(ax):
+    plots.mask_grid(torch.ones(10, 10), columns=["down"] * 10, ax=ax)
+    assert {label.get_rotation() for label in ax.get_xticklabels()} == {45}
+
+
+def test_counts_get_whole_ticks_and_bars_below_zero_get_a_line(ax):
+    plots.bars(["a", "b"], [1, 3], ax=ax)
+    assert all(tick % 1 == 0 for tick in ax.get_yticks()) and not ax.lines
+    ax.clear()
+    plots.bars(["a", "b"], [0.5, -0.25], ax=ax)
+    assert any(tick % 1 for tick in ax.get_yticks())
+    assert [list(line.get_ydata()) for line in ax.lines] == [[0, 0]]
+
+
 def test_curves_take_shared_or_own_x_values(ax):
     series = {"shared": (5, 6), "own": ([3, 4], [torch.tensor(7), torch.tensor(8)])}
     plots.curves(series, x=[1, 2], baselines={"level": 9}, logy=True, ax=ax)

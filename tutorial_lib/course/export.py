@@ -4,6 +4,7 @@ import difflib
 import hashlib
 import os
 import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -171,7 +172,9 @@ def _leftovers(notebook: Path, modules: list[Module]) -> Iterator[str]:
 def _up_to_date(notebook: Path, modules: list[Module]) -> str:
     if not modules:
         return f"{notebook.name} marks no cell for export."
-    return f"Up to date: {', '.join(_path(module.name) for module in modules)}"
+    paths = ", ".join(_path(module.name) for module in modules)
+    # Jupyter would break a long line in the middle of a name.
+    return textwrap.fill(f"Up to date: {paths}", width=100, subsequent_indent="  ")
 
 
 def _diff(change: _Change) -> str:

@@ -142,6 +142,7 @@ def mask_grid(
     data = _matrix(mask) != 0
     with _drawing(ax, _grid_size(data, 0.42, 1.6), xlabel, ylabel, title) as ax:
         ax.imshow(data, ListedColormap(["#EEEEEE", BLUE]), vmin=0, vmax=1)
+        ax.apply_aspect()  # square cells narrow the axes, and leave the labels less room
         _label_grid(ax, data, rows, columns)
         ax.set_xticks(np.arange(data.shape[1]) + 0.5, minor=True)
         ax.set_yticks(np.arange(data.shape[0]) + 0.5, minor=True)
@@ -190,6 +191,8 @@ def bars(
         else:
             ax.set_xticks(places, texts, **_slant(ax, texts))
             ax.margins(y=0.12)
+        if not log:
+            _mark_heights(ax, np.concatenate([_array(h) for h in series.values()]), horizontal)
         if limits:
             (ax.set_xlim if horizontal else ax.set_ylim)(*limits)
         if isinstance(heights, Mapping):
@@ -264,6 +267,16 @@ def _number_format(data: NDArray[np.float64], otherwise: str) -> str:
 def _grid_size(data: NDArray[Any], cell: float, margin: float) -> tuple[float, float]:
     height, width = data.shape
     return min(max(margin + cell * width, 4.4), 10), min(max(1.3 + 0.8 * cell * height, 2.2), 6.5)
+
+
+def _mark_heights(ax: Axes, heights: NDArray[np.float64], horizontal: bool) -> None:
+    """Bars that point both ways get a line at zero, and counts get whole-number ticks."""
+    if (heights < 0).any():
+        (ax.axvline if horizontal else ax.axhline)(0, color="black", linewidth=0.8)
+    if (heights == heights.round()).all() and np.abs(heights).max(initial=0) > 1:
+        axis = ax.xaxis if horizontal else ax.yaxis
+        axis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter("{x:,.0f}")
 
 
 def _slant(ax: Axes, texts: Sequence[str]) -> dict[str, Any]:

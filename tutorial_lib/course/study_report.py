@@ -79,7 +79,7 @@ def draw_seeds(ax: Axes, results: Sequence[Result], names: Sequence[str] | None 
     if _BASELINE in names:
         mean = summarise(results, _BASELINE).mean
         ax.axvline(mean, color=GREY, linestyle="--", linewidth=1, label="baseline's mean")
-        ax.legend(loc="best")
+        ax.legend(loc="best", frameon=True)  # unframed, its sample line looks like a result
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
     ax.set(xlabel="validation bits per character (lower is better)", ylim=(len(names) - 0.5, -0.5))
     ax.grid(True)

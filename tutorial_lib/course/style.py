@@ -23,6 +23,7 @@ STYLE: dict[Any, Any] = {
     "figure.dpi": 80,
     "figure.figsize": (6.4, 3.6),
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.wspace": 0.06,  # or a colour bar's label meets the next panel's
     "font.family": "DejaVu Sans",
     "font.size": 10.5,
     "axes.titlesize": 11.5,
