@@ -172,7 +172,7 @@ def test_links_lead_to_the_next_lesson_and_back(lab):
     lab.wait_for_lesson(LESSON)
 
 
-def test_the_shape_notes_open_rendered(lab):
+def test_the_shape_notes_open_rendered_at_the_lesson(lab):
     lab.cells.first.get_by_role("link", name="Shape notes").click()
     notes = lab.page.locator(".jp-MarkdownViewer")
-    expect(notes.get_by_role("heading", name="Lesson 03")).to_be_visible()
+    expect(notes.get_by_role("heading", name="Lesson 03")).to_be_in_viewport()

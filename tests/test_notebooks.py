@@ -110,10 +110,10 @@ def markdown(path):
     return re.sub(r"^ *```.*?^ *```", "", text, flags=re.M | re.S)
 
 
-def anchors(path):
+def anchors(path, in_jupyter):
     text = markdown(path)
     headings = [h.replace("`", "").strip() for h in re.findall(r"^#+ (.*)", text, re.M)]
-    if path.suffix == ".md":  # GitHub also drops capitals and punctuation; Jupyter keeps them
+    if not in_jupyter:  # GitHub also drops capitals and punctuation; Jupyter keeps them
         headings = [re.sub(r"[^\w\- ]", "", heading.lower()) for heading in headings]
     return {h.replace(" ", "-") for h in headings} | set(re.findall(r'id="([^"]+)"', text))
 
@@ -127,7 +127,10 @@ def broken_links(path):
         name, _, anchor = unquote(link).partition("#")
         target = path.parent / name if name else path
         has_headings = target.suffix in (".md", ".ipynb")
-        if not target.exists() or (anchor and has_headings and anchor not in anchors(target)):
+        in_jupyter = ".ipynb" in (path.suffix, target.suffix)
+        if not target.exists() or (
+            anchor and has_headings and anchor not in anchors(target, in_jupyter)
+        ):
             yield link
 
 

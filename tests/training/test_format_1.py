@@ -29,3 +29,19 @@ def test_it_resumes_to_the_loss_that_it_reached_then(name, tmp_path, capsys):
     assert main(["train", "--resume", "--out", out, "--text", str(text), "--json"]) == 0
     loss = json.loads(capsys.readouterr().out)["loss"]
     assert loss == pytest.approx(RECORDED["models"][name]["final_loss"], abs=1e-3)
+
+
+def test_a_translator_gives_its_logits_and_resumes_to_its_loss(tmp_path, capsys):
+    then = json.loads((FIXTURES / "translator_v1.json").read_bytes())
+    out = shutil.copy(FIXTURES / "translator_v1.safetensors", tmp_path)
+    checkpoint, ids = load_checkpoint(out), torch.tensor([then["ids"]])
+    assert checkpoint.tokenizer.encode(" the cat") == then["ids"]
+    assert checkpoint.model(ids, ids)[0, -1, :8].tolist() == pytest.approx(then["logits"], abs=1e-4)
+
+    command = ["train-translator", "--resume", "--out", out, "--json"]
+    for side, lines in zip(("source", "target"), zip(*then["pairs"], strict=True), strict=True):
+        (tmp_path / side).write_text("\n".join(lines), encoding="utf-8")
+        command += [f"--{side}", str(tmp_path / side)]
+    assert main(command) == 0
+    loss = json.loads(capsys.readouterr().out)["loss"]
+    assert loss == pytest.approx(then["final_loss"], abs=1e-3)

@@ -38,7 +38,7 @@ def launch(args: argparse.Namespace, flags: Flags, load_session: _SessionLoader)
             note(f"{out} has no saved step to resume from: starting over with {which}.")
     try:
         return _train(args, load_session, (out, flags, resuming))
-    except (ValueError, FloatingPointError, FileNotFoundError):
+    except (ValueError, FloatingPointError, FileNotFoundError, IsADirectoryError):
         # These flags cannot work. Forget them, unless they were an earlier command's.
         if pending is None:
             run_files.clear_pending(out)

@@ -24,6 +24,8 @@ from tutorial_lib.layers import masks
 NO_LONGER_EXPORTED = "No lesson exports this any more. Move or delete what is written here."
 _START, _END = "<!-- generated -->", "<!-- end -->"
 _BLOCK = re.compile(f"{_START}(?:(?!{_START}).)*?{_END}", re.DOTALL)
+_LESSON_HEADING = re.compile(r"^## Lesson (\d\d)$", re.MULTILINE)
+_LESSON_ANCHOR = re.compile(r'^<a id="lesson-\d\d"></a>\n+', re.MULTILINE)
 _HEADING_OR_FENCE = re.compile(r"^```.*?^```|^(#{2,3} [^\n]*)", re.DOTALL | re.MULTILINE)
 
 
@@ -56,7 +58,7 @@ def trace_library(root: Path) -> tuple[list[Call], list[str]]:
 
 def render_notes(old: str, root: Path, calls: Sequence[Call]) -> str:
     """`old` with every generated block rewritten. No hand-written line is dropped."""
-    opening, sections = _split(old)
+    opening, sections = _split(_LESSON_ANCHOR.sub("", old))
     entries = {heading: text for heading, text in sections if heading.startswith("### ")}
     blocks = {"## Axis names": _axis_key(), "## Masks": _mask_table()}
     generated: dict[str, list[str]] = {}
@@ -85,7 +87,8 @@ def render_notes(old: str, root: Path, calls: Sequence[Call]) -> str:
         for head, *rest in ordered
         for part in (head, *generated.get(head.partition("\n")[0], []), *rest)
     ]
-    return "\n\n".join(parts) + "\n"
+    # GitHub calls the heading #lesson-03 and Jupyter #Lesson-03. This anchor serves both.
+    return _LESSON_HEADING.sub(r'<a id="lesson-\1"></a>\n\n\g<0>', "\n\n".join(parts)) + "\n"
 
 
 def _lesson_of(section: str) -> str:

@@ -76,9 +76,9 @@ def _axes(shape: Shape, call: Call) -> Axes:
 
 
 def _row(step: str, pairs: Sequence[tuple[Axes, Shape]]) -> list[str]:
-    distinct = dict.fromkeys(pairs)
-    axes = ", ".join(_as_tuple(axes) for axes, _ in distinct)
-    return [step, axes, ", ".join(_as_tuple(shape) for _, shape in distinct)]
+    shown = pairs[:1] if len(set(pairs)) == 1 else pairs  # values of one shape are listed once
+    axes = ", ".join(_as_tuple(axes) for axes, _ in shown)
+    return [step, axes, ", ".join(_as_tuple(shape) for _, shape in shown)]
 
 
 def _as_tuple(items: Sequence[str | int]) -> str:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tutorial_lib.course.shapes import Sizes
 from tutorial_lib.inference import induction
-from tutorial_lib.inference.beam_search import beam_steps
+from tutorial_lib.inference.beam_search import Beams, allowed_log_probs, beam_steps, extend_beams
 from tutorial_lib.inference.inspection import capture, logit_lens, without_heads
 from tutorial_lib.inference.sampling import Sampler, generate
 from tutorial_lib.layers import masks
@@ -226,6 +226,28 @@ def small_translator() -> Translator:
 def translator_training() -> None:
     batch = pair_batch([([3] * (SRC_LEN - 1), [4] * (TGT_LEN - 1)), ([5], [6, 7])])
     translation_loss(small_translator(), batch, smoothing=0.1)
+
+
+@scenario(beam=11, beam_size=13)
+def one_step_of_a_search() -> None:
+    beams = Beams(ids(BATCH, 11, TGT_LEN), torch.zeros(BATCH, 11))
+    logits, at_limit = torch.randn(BATCH, 11, VOCAB_SIZE), torch.zeros(BATCH, dtype=torch.bool)
+    extend_beams(beams, allowed_log_probs(logits, at_limit), 13, length_penalty=1.0)
+
+
+@scenario(
+    tgt_len=(TGT_LEN, 1),
+    seq=(SRC_LEN, 1, 0),
+    q_len=(SRC_LEN, 1),
+    k_len=(SRC_LEN, 0, 1, TGT_LEN - 1, TGT_LEN),
+    d_v=D_K,
+)
+def translator_with_a_cache() -> None:
+    model, cache, src = small_translator(), KeyValueCache(), ids(BATCH, SRC_LEN)
+    for name, length in ("attention", TGT_LEN - 1), ("cross_attention", SRC_LEN):
+        earlier = torch.randn(BATCH, NUM_HEADS, length, D_K)
+        cache.layers[model.decoder.blocks[0].get_submodule(name)] = earlier, earlier
+    model.next_logits(ids(BATCH, TGT_LEN), model.encode(src), masks.padding_mask(src), cache)
 
 
 # The model sees every hypothesis as a row, one token at a time, and the memory only once.

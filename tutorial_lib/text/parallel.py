@@ -59,7 +59,8 @@ def pair_name(source: str | os.PathLike[str], target: str | os.PathLike[str]) ->
 def multi30k_pairs(split: str) -> list[SentencePair]:
     """English to German. `split` is "training", "validation" or "test"."""
     files = {path.name: path for path in fetch(MULTI30K)}
-    return read_pairs(*(files[f"{_MULTI30K_FILES[split]}.{side}.gz"] for side in ("en", "de")))
+    stem = _MULTI30K_FILES[split]
+    return read_pairs(files[f"{stem}.en.gz"], files[f"{stem}.de.gz"])
 
 
 def load_parallel(paths: tuple[str, ...] = (), encoding: str | None = None) -> ParallelCorpus:
