@@ -8,7 +8,7 @@ from functools import partial
 from timing import median_seconds, print_machine
 
 from tutorial_lib import load_checkpoint, translate
-from tutorial_lib.text.parallel import multi30k_pairs
+from tutorial_lib.text._parallel import multi30k_pairs
 
 SENTENCES = 200
 REPEATS = 3

@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tutorial_lib.text.corpora import Corpus, default_corpus
-from tutorial_lib.training.devices import describe_machine
+from tutorial_lib.training._devices import describe_machine
 from tutorial_lib.training.recipes import PRESETS, Recipe
 from tutorial_lib.training.runs import Run
 

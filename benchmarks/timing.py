@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from tutorial_lib.training.devices import describe_machine
+from tutorial_lib.training._devices import describe_machine
 
 
 def print_machine() -> None:

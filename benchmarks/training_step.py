@@ -13,10 +13,10 @@ from timing import median_seconds, print_machine
 from torch_gpt import TorchGPT, torch_step
 
 from tutorial_lib.text.corpora import default_corpus
+from tutorial_lib.training._setup import training_flops
 from tutorial_lib.training.loop import make_adamw
 from tutorial_lib.training.recipes import Recipe
 from tutorial_lib.training.runs import Run
-from tutorial_lib.training.setup import training_flops
 
 REPEATS = 150
 SIDE = 1024

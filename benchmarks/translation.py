@@ -15,13 +15,13 @@ from typing import Any
 from sacrebleu.metrics.bleu import BLEU
 
 from tutorial_lib import load_checkpoint
+from tutorial_lib._files import write_atomically
 from tutorial_lib.cli.main import main as run_command
-from tutorial_lib.files import write_atomically
 from tutorial_lib.models.modes import evaluating
+from tutorial_lib.text._parallel import multi30k_pairs
 from tutorial_lib.text.buckets import END, pair_batch
-from tutorial_lib.text.parallel import multi30k_pairs
 from tutorial_lib.text.sentences import decode_sentence, encode_sentence
-from tutorial_lib.training.devices import describe_machine
+from tutorial_lib.training._devices import describe_machine
 
 RESULTS = Path(__file__).parents[1] / "data" / "translation.json"
 BEAMS = (1, 2, 5, 10)

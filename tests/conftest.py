@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 def needs_data(name):
     """Without the data a test skips, or fails if TUTORIAL_LIB_REQUIRE_DATA is set."""
-    from tutorial_lib.text.downloads import fetch
+    from tutorial_lib.text._downloads import fetch
 
     try:
         fetch(name)

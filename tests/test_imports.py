@@ -10,9 +10,9 @@ from tutorial_lib.course.export import owner_of
 
 LIBRARY = Path(__file__).parents[1] / "tutorial_lib"
 # Each may import only from itself and from those before it.
-ORDER = ["files", "text", "layers", "models", "inference", "training", "course", "cli"]
+ORDER = ["_files", "text", "layers", "models", "inference", "training", "course", "cli"]
 MODULES = sorted(
-    path for path in LIBRARY.rglob("*.py") if path.parent != LIBRARY or path.stem[0] != "_"
+    path for path in LIBRARY.rglob("*.py") if path.parent != LIBRARY or path.stem[:2] != "__"
 )
 
 

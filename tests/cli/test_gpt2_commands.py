@@ -8,11 +8,11 @@ import pytest
 import torch
 
 from tutorial_lib import generate, load_checkpoint, load_gpt2
-from tutorial_lib.cli import session
+from tutorial_lib.cli import _session as session
 from tutorial_lib.models.gpt2 import GPT2Config
 from tutorial_lib.text.gpt2_vocabulary import gpt2_tokenizer
+from tutorial_lib.training._fine_tuning import fine_tuning_recipe
 from tutorial_lib.training.evaluation import score_text
-from tutorial_lib.training.fine_tuning import fine_tuning_recipe
 
 RESUME = ["--out", "parts", "--resume"]
 

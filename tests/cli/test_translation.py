@@ -10,7 +10,7 @@ import sacrebleu
 
 from tutorial_lib import load_checkpoint, translate
 from tutorial_lib.course.number_words import english_words, german_words
-from tutorial_lib.training.translator_run import TranslatorRun
+from tutorial_lib.training._translator_run import TranslatorRun
 
 SIZES = "--vocab-size 340 --num-layers 1 --num-heads 2 --d-model 16 --d-ff 32 --batch-tokens 200"
 FILES = ["--source", "n.en", "--target", "n.de"]
@@ -163,7 +163,7 @@ def test_no_input_gives_no_output(translating):
 
 
 def test_an_over_long_line_is_named_and_the_others_keep_their_places(translating, monkeypatch):
-    monkeypatch.setattr("tutorial_lib.cli.translate._LINES_AT_ONCE", 2)
+    monkeypatch.setattr("tutorial_lib.cli._translate._LINES_AT_ONCE", 2)
     result = translating(f"A dog.\n\n{'dog ' * 300}\nA man.", status=1)
     dog, _, blank, man = result.out.splitlines()
     assert "Hund" in dog and blank == "" and "Mann" in man

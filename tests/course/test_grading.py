@@ -7,9 +7,9 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from tutorial_lib.cli.main import main
-from tutorial_lib.course.exercises.catalog import exercises_of
-from tutorial_lib.course.exercises.checking import RESULT_PREFIX
-from tutorial_lib.course.grading import read_submission
+from tutorial_lib.course._grading import read_submission
+from tutorial_lib.course.exercises._catalog import exercises_of
+from tutorial_lib.course.exercises._checking import RESULT_PREFIX
 
 LESSON = Path(__file__).parents[2] / "notebooks" / "03_attention.ipynb"
 TOTAL = len(exercises_of("03"))
@@ -103,7 +103,7 @@ def test_a_mistake_gets_one_plain_line(arguments, cause, tmp_path, monkeypatch, 
 
 
 def test_without_the_notebook_tools_it_says_what_to_install(monkeypatch, capsys):
-    monkeypatch.setattr("tutorial_lib.cli.grade.find_spec", lambda name: None)
+    monkeypatch.setattr("tutorial_lib.cli._grade.find_spec", lambda name: None)
     assert main(["grade", str(LESSON)]) == 1
     assert ".[notebooks]" in capsys.readouterr().err
 

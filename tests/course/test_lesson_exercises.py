@@ -8,9 +8,9 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from tutorial_lib.course.exercises.catalog import exercises_of, lessons
-from tutorial_lib.course.exercises.checking import judge
-from tutorial_lib.course.exercises.running import make_cases, run_case
+from tutorial_lib.course.exercises._catalog import exercises_of, lessons
+from tutorial_lib.course.exercises._checking import judge
+from tutorial_lib.course.exercises._running import make_cases, run_case
 
 NOTEBOOKS = {
     path.name[:2]: path

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tutorial_lib.course.number_words import LARGEST, english_words, german_words
+from tutorial_lib.course.number_words import _LARGEST, english_words, german_words
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_no_two_numbers_share_a_spelling(spell):
 
 
 @pytest.mark.parametrize("spell", [english_words, german_words])
-@given(number=st.integers(0, LARGEST))
+@given(number=st.integers(0, _LARGEST))
 def test_the_words_add_up_to_the_number(spell, number):
     values = {spell(n)[0]: n for n in [*range(20), *range(20, 100, 10)]} | {"ein": 1, "und": 0}
     total = 0
@@ -63,7 +63,7 @@ def test_the_words_add_up_to_the_number(spell, number):
 
 
 @pytest.mark.parametrize("spell", [english_words, german_words])
-@pytest.mark.parametrize("number", [-1, LARGEST + 1, 2.0, "7", True])
+@pytest.mark.parametrize("number", [-1, _LARGEST + 1, 2.0, "7", True])
 def test_other_values_are_refused(spell, number):
     with pytest.raises(ValueError, match="whole numbers from 0 to 999,999"):
         spell(number)

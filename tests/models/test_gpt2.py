@@ -4,7 +4,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tutorial_lib.models.architectures import config_from, describe_config
+from tutorial_lib.models._architectures import config_from, describe_config
 from tutorial_lib.models.gpt2 import GPT2, GPT2Config, copy_gpt2_weights, gpt2_name
 
 

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tutorial_lib import load_gpt2
-from tutorial_lib.training.fine_tuning import trainable_copy
+from tutorial_lib.training._fine_tuning import trainable_copy
 from tutorial_lib.training.loop import make_adamw, train_steps
 
 IDS = torch.arange(14).view(2, 7) * 19

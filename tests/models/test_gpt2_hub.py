@@ -11,7 +11,7 @@ import pytest
 from tutorial_lib import load_gpt2
 from tutorial_lib.cli.main import main
 from tutorial_lib.models import gpt2_hub
-from tutorial_lib.models.gpt2_hub import FILES, WEIGHTS, is_downloaded
+from tutorial_lib.models.gpt2_hub import _FILES, WEIGHTS, is_downloaded
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_download_states_the_size_and_fetches_each_file_once(hub, capsys):
     assert "550 MB" in printed.err and printed.out == f"{hub.snapshot}\n"
     assert main(["download", "openai-community/gpt2"]) == 0
     assert is_downloaded() and load_gpt2()[0].config.d_model == 12
-    assert hub.requests == list(FILES)
+    assert hub.requests == list(_FILES)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_partial_download_is_completed(hub):
     (hub.snapshot / "merges.txt").unlink()
     assert not is_downloaded()
     load_gpt2("gpt2")
-    assert hub.requests == [*FILES, "merges.txt"]
+    assert hub.requests == [*_FILES, "merges.txt"]
 
 
 def test_damaged_weights_are_refused_and_download_mends_them(hub):

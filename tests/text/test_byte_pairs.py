@@ -35,7 +35,7 @@ class TestBothKinds:
     def test_equals_the_plain_encoder_and_comes_back(self, split, seen, unseen, block_length):
         tokenizer = BPETokenizer.train(seen, 276, split)
         text = unseen + seen
-        with patch.object(pieces, "BLOCK_LENGTH", block_length):
+        with patch.object(pieces, "_BLOCK_LENGTH", block_length):
             ids = tokenizer.encode(text)
         assert ids == encode_plainly(tokenizer, text)
         assert tokenizer.decode(ids) == text

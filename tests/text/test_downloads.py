@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from tutorial_lib.cli.main import main
-from tutorial_lib.text import downloads
+from tutorial_lib.text import _downloads as downloads
+from tutorial_lib.text._downloads import DataSet, RemoteFile, data_folder, fetch
 from tutorial_lib.text.corpora import default_corpus
-from tutorial_lib.text.downloads import DataSet, RemoteFile, data_folder, fetch
 
 BODY = b"a line of text\n" * 100
 
@@ -103,7 +103,7 @@ def test_data_folder_is_the_variable_then_the_checkout_then_the_cache(tmp_path, 
     monkeypatch.setenv("TUTORIAL_LIB_DATA", "mine")
     assert data_folder() == Path.cwd() / "mine"
     monkeypatch.delenv("TUTORIAL_LIB_DATA")
-    monkeypatch.setattr(downloads, "__file__", str(tmp_path / "tutorial_lib/text/downloads.py"))
+    monkeypatch.setattr(downloads, "__file__", str(tmp_path / "tutorial_lib/text/_downloads.py"))
     (tmp_path / "data").mkdir()
     assert "tutorial-lib" in data_folder().parts
     (tmp_path / "pyproject.toml").touch()

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from tutorial_lib.text.parallel import SentencePair, fault_of, load_parallel, read_pairs
+from tutorial_lib.text._parallel import SentencePair, fault_of, load_parallel, read_pairs
 from tutorial_lib.text.sentences import decode_sentence, encode_sentence, train_shared_tokenizer
 
 

@@ -105,7 +105,7 @@ def test_foreign_file_is_refused_by_name(data, tmp_path):
 
 
 def test_oversized_file_is_neither_read_nor_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokenizer_files, "MAX_FILE_BYTES", 50)
+    monkeypatch.setattr(tokenizer_files, "_MAX_FILE_BYTES", 50)
     with pytest.raises(ValueError, match="too large"):
         load_tokenizer(FIXTURES / "tokenizer-bpe-v1.json")
     with pytest.raises(ValueError, match="at most 50"):

@@ -4,8 +4,8 @@ import torch.nn.functional as F
 
 from tutorial_lib.models.translator import Translator, TranslatorConfig
 from tutorial_lib.text.buckets import PAD, pair_batch
+from tutorial_lib.training._translator_scores import mean_loss
 from tutorial_lib.training.smoothing import smoothed_cross_entropy, translation_loss
-from tutorial_lib.training.translator_scores import mean_loss
 
 SHORT, LONG = ([4, 5, 6], [7]), ([8], [3, 4, 5, 6, 7, 8, 9])  # 2 and 8 labels, with END
 

@@ -6,7 +6,7 @@ import pytest
 
 from tutorial_lib.course.study_report import save_seed_plot, study_table
 from tutorial_lib.text.corpora import Corpus
-from tutorial_lib.training.fingerprints import fingerprint
+from tutorial_lib.training._fingerprints import fingerprint
 from tutorial_lib.training.recipes import Recipe
 from tutorial_lib.training.runs import Run
 from tutorial_lib.training.studies import run_study

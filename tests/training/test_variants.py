@@ -6,9 +6,9 @@ import torch.nn.functional as F
 
 from tutorial_lib.layers.masks import causal_mask
 from tutorial_lib.text.corpora import Corpus
+from tutorial_lib.training._setup import make_config, make_schedule, training_flops
 from tutorial_lib.training.recipes import Recipe
 from tutorial_lib.training.runs import Run
-from tutorial_lib.training.setup import make_config, make_schedule, training_flops
 from tutorial_lib.training.variants import VARIANTS, Variant
 
 CORPUS = Corpus("numbers", " ".join(str(i * i) for i in range(700)))

@@ -27,13 +27,13 @@ COMMANDS = {
 INTERRUPTED = 130
 
 
-def parse(argv: Sequence[str]) -> argparse.Namespace:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tutorial-lib", description="Transformers from scratch.")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if argv and argv[0] == name:
-            module = import_module(f"tutorial_lib.cli.{name.replace('-', '_')}")
+            module = import_module(f"tutorial_lib.cli._{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser.parse_args(argv)
@@ -45,7 +45,7 @@ def describe(error: Exception) -> str:
     return str(error)
 
 
-def advice_for(error: Exception) -> str | None:
+def _advice_for(error: Exception) -> str | None:
     """PyTorch raises RuntimeError for bugs too, and those must keep their traceback."""
     if isinstance(error, MemoryError) or re.search("out of memory|DefaultCPUAllocator", str(error)):
         return "out of memory: use a smaller model, batch or text"
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    args = parse(sys.argv[1:] if argv is None else argv)
+    args = _parse(sys.argv[1:] if argv is None else argv)
     try:
         status = args.run(args)
         sys.stdout.flush()
@@ -74,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {describe(error)}", file=sys.stderr)
         return 1
     except (MemoryError, RuntimeError) as error:
-        if (advice := advice_for(error)) is None:
+        if (advice := _advice_for(error)) is None:
             raise
         print(f"error: {advice}", file=sys.stderr)
         return 1

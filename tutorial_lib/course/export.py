@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tutorial_lib.course.export_cells import ExportError, Module, read_cells, read_modules
-from tutorial_lib.course.export_trial import trial_failure, unit_tests
-from tutorial_lib.course.export_unsaved import kernel_history, unsaved_module
-from tutorial_lib.files import write_atomically
+from tutorial_lib._files import write_atomically
+from tutorial_lib.course._export_cells import ExportError, Module, read_cells, read_modules
+from tutorial_lib.course._export_trial import trial_failure, unit_tests
+from tutorial_lib.course._export_unsaved import kernel_history, unsaved_module
 
 _HEADER = re.compile(r"# Exported from notebooks/(.+?\.ipynb)(?: \(digest ([0-9a-f]{8})\))?")
 

@@ -1,6 +1,6 @@
 """Numbers spelled out in English and in German: a translation task that needs no download."""
 
-LARGEST = 999_999
+_LARGEST = 999_999
 
 _ENGLISH_SMALL = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
@@ -52,5 +52,5 @@ def _german_parts(number: int) -> list[str]:
 
 
 def _check(number: int) -> None:
-    if isinstance(number, bool) or not isinstance(number, int) or not 0 <= number <= LARGEST:
-        raise ValueError(f"can spell whole numbers from 0 to {LARGEST:,}, not {number!r}")
+    if isinstance(number, bool) or not isinstance(number, int) or not 0 <= number <= _LARGEST:
+        raise ValueError(f"can spell whole numbers from 0 to {_LARGEST:,}, not {number!r}")

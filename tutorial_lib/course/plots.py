@@ -16,8 +16,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from tutorial_lib.course.diagrams import Box, diagram
-from tutorial_lib.course.style import (
+from tutorial_lib.course._diagrams import Box, diagram
+from tutorial_lib.course._style import (
     BLUE,
     COLORS,
     GREEN,
@@ -31,8 +31,8 @@ from tutorial_lib.course.style import (
     literal,
     plain,
 )
-from tutorial_lib.course.token_spans import token_spans, token_spans_html
-from tutorial_lib.course.widgets import explore, explore_html, slider, text_box
+from tutorial_lib.course._token_spans import token_spans, token_spans_html
+from tutorial_lib.course._widgets import explore, explore_html, slider, text_box
 
 __all__ = [
     "BLUE",
@@ -62,7 +62,7 @@ __all__ = [
     "token_spans_html",
 ]
 
-Labels = Sequence[object] | None
+_Labels = Sequence[object] | None
 _LINE_STYLES = ("--", ":", "-.")
 
 
@@ -87,8 +87,8 @@ def show() -> None:
 
 def heatmap(
     matrix: Any,
-    rows: Labels = None,
-    columns: Labels = None,
+    rows: _Labels = None,
+    columns: _Labels = None,
     *,
     xlabel: str = "",
     ylabel: str = "",
@@ -129,8 +129,8 @@ def heatmap(
 
 def mask_grid(
     mask: Any,
-    rows: Labels = None,
-    columns: Labels = None,
+    rows: _Labels = None,
+    columns: _Labels = None,
     *,
     xlabel: str = "key",
     ylabel: str = "query",
@@ -288,7 +288,7 @@ def _slant(ax: Axes, texts: Sequence[str]) -> dict[str, Any]:
     return {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 
 
-def _label_grid(ax: Axes, data: NDArray[Any], rows: Labels, columns: Labels) -> None:
+def _label_grid(ax: Axes, data: NDArray[Any], rows: _Labels, columns: _Labels) -> None:
     for axis, labels, count in ((ax.yaxis, rows, len(data)), (ax.xaxis, columns, data.shape[1])):
         if labels is None and count > 16:
             axis.set_major_locator(MaxNLocator("auto", integer=True))

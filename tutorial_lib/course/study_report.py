@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tutorial_lib.course.style import BLUE, GREY, STYLE, literal, plain
-from tutorial_lib.files import write_atomically
+from tutorial_lib._files import write_atomically
+from tutorial_lib.course._style import BLUE, GREY, STYLE, literal, plain
 from tutorial_lib.training.comparison import Summary, paired_difference, summarise, verdict
 from tutorial_lib.training.studies import Result
 

@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tutorial_lib.models.architectures import check_limits, least_weights
+from tutorial_lib.models._architectures import check_limits, least_weights
+from tutorial_lib.models._weight_layout import lay_out_for_generation
 from tutorial_lib.models.gpt2 import GPT2, GPT2Config, copy_gpt2_weights
 from tutorial_lib.models.gpt2_hub import HUB_MODELS, WEIGHTS, fetch_model, hub_model
-from tutorial_lib.models.weight_layout import lay_out_for_generation
 from tutorial_lib.text.gpt2_vocabulary import byte_symbols, gpt2_tokenizer
 from tutorial_lib.text.special_tokens import BPEWithSpecialTokens
 

@@ -5,14 +5,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tutorial_lib.text.downloads import is_offline
+from tutorial_lib.text._downloads import is_offline
 
 WEIGHTS = "model.safetensors"
-FILES = ("config.json", "merges.txt", "vocab.json", WEIGHTS)
+_FILES = ("config.json", "merges.txt", "vocab.json", WEIGHTS)
 
 
 @dataclass(frozen=True)
-class HubModel:
+class _HubModel:
     name: str
     repository: str
     revision: str
@@ -22,7 +22,7 @@ class HubModel:
 
 
 HUB_MODELS = (
-    HubModel(
+    _HubModel(
         "gpt2",
         "openai-community/gpt2",
         "607a30d783dfa663caf39e06633721c8d4cfcd7e",
@@ -30,7 +30,7 @@ HUB_MODELS = (
         "248dfc3911869ec493c76e65bf2fcf7f615828b0254c12b473182f0f81d3a707",
         "GPT-2 is by OpenAI (Radford and others, 2019), under a modified MIT licence.",
     ),
-    HubModel(
+    _HubModel(
         "distilgpt2",
         "distilbert/distilgpt2",
         "2290a62682d06624634c1f46a6ad5be0f47f38aa",
@@ -41,21 +41,21 @@ HUB_MODELS = (
 )
 
 
-def hub_model(name: str) -> HubModel | None:
+def hub_model(name: str) -> _HubModel | None:
     """The model with this short or full name, if there is one."""
     return next((model for model in HUB_MODELS if name in (model.name, model.repository)), None)
 
 
 def is_downloaded(name: str = "gpt2") -> bool:
     """Whether `load_gpt2(name)` finds all its files here. This never uses the network."""
-    return (model := hub_model(name)) is not None and all(_cached(model, file) for file in FILES)
+    return (model := hub_model(name)) is not None and all(_cached(model, file) for file in _FILES)
 
 
-def fetch_model(model: HubModel, recheck: bool = False) -> Path:
+def fetch_model(model: _HubModel, recheck: bool = False) -> Path:
     """The folder with the model's files. With `recheck`, damaged weights are fetched again."""
-    found = {file: path for file in FILES if (path := _cached(model, file))}
+    found = {file: path for file in _FILES if (path := _cached(model, file))}
     damaged = recheck and WEIGHTS in found and _digest(found[WEIGHTS]) != model.weights_sha256
-    if needed := [file for file in FILES if file not in found or (damaged and file == WEIGHTS)]:
+    if needed := [file for file in _FILES if file not in found or (damaged and file == WEIGHTS)]:
         if is_offline():
             problem = f"{WEIGHTS} is damaged" if damaged else f"{needed[0]} is not downloaded"
             raise OSError(
@@ -68,14 +68,14 @@ def fetch_model(model: HubModel, recheck: bool = False) -> Path:
     return found[WEIGHTS].parent
 
 
-def _cached(model: HubModel, file: str) -> Path | None:
+def _cached(model: _HubModel, file: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     path = try_to_load_from_cache(model.repository, file, revision=model.revision)
     return Path(path) if isinstance(path, str) else None
 
 
-def _download(model: HubModel, file: str, again: bool) -> Path:
+def _download(model: _HubModel, file: str, again: bool) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:

@@ -5,11 +5,11 @@ import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tutorial_lib.text.downloads import fetch
+from tutorial_lib.text._downloads import fetch
 from tutorial_lib.text.reader import Paths, as_paths, read_text
 
-SHAKESPEARE = "tinyshakespeare"
-PYTHON_DOCS = "python-docs"
+_SHAKESPEARE = "tinyshakespeare"
+_PYTHON_DOCS = "python-docs"
 
 _DIGEST_BLOCK = 2**20
 _FILES_NAMED = 3
@@ -40,7 +40,7 @@ def load_corpus(
     name = ", ".join(path.resolve().name for path in files[:_FILES_NAMED])
     if len(files) > _FILES_NAMED:
         name += f" and {len(files) - _FILES_NAMED} more"
-    if name in (SHAKESPEARE, PYTHON_DOCS):
+    if name in (_SHAKESPEARE, _PYTHON_DOCS):
         name = f"./{name}"  # the user's own file, not the corpus of that name
     return Corpus(name, read_text(files, encoding))
 
@@ -48,20 +48,22 @@ def load_corpus(
 def default_corpus(quiet: bool = False) -> Corpus:
     """Tiny Shakespeare. If it cannot be had, Python's help topics, with a note unless `quiet`."""
     try:
-        return named_corpus(SHAKESPEARE)
+        return named_corpus(_SHAKESPEARE)
     except OSError as error:
         if not quiet:
-            print(f"Using {PYTHON_DOCS} instead of {SHAKESPEARE}: {error}", file=sys.stderr)
-        return named_corpus(PYTHON_DOCS)
+            print(f"Using {_PYTHON_DOCS} instead of {_SHAKESPEARE}: {error}", file=sys.stderr)
+        return named_corpus(_PYTHON_DOCS)
 
 
 def named_corpus(name: str) -> Corpus:
     """One of the two built-in corpora, with no fallback to the other."""
-    if name == SHAKESPEARE:
+    if name == _SHAKESPEARE:
         return Corpus(name, read_text(fetch(name)))
-    if name == PYTHON_DOCS:
+    if name == _PYTHON_DOCS:
         return Corpus(name, _python_docs())
-    raise ValueError(f"no built-in corpus is named {name!r}: choose {SHAKESPEARE} or {PYTHON_DOCS}")
+    raise ValueError(
+        f"no built-in corpus is named {name!r}: choose {_SHAKESPEARE} or {_PYTHON_DOCS}"
+    )
 
 
 def _python_docs() -> str:

@@ -9,7 +9,7 @@ import regex
 
 from tutorial_lib.text.tokenizer import IdArray
 
-BLOCK_LENGTH = 2**18
+_BLOCK_LENGTH = 2**18
 
 # The rule by which GPT-2 cuts text into words (Radford et al., 2019). Its ids depend on it.
 _WORD = regex.compile(r"'(?:[sdmt]|ll|ve|re)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+")
@@ -46,7 +46,7 @@ def unmergeable_blocks(text: str, joins: Iterable[tuple[bytes, bytes]]) -> Itera
 def _blocks(text: str, can_cut_between: Callable[[str, str], bool]) -> Iterator[str]:
     start = 0
     while start < len(text):
-        stop = start + BLOCK_LENGTH
+        stop = start + _BLOCK_LENGTH
         while stop < len(text) and not can_cut_between(text[stop - 1], text[stop]):
             stop += 1
         yield text[start:stop]
@@ -56,8 +56,8 @@ def _blocks(text: str, can_cut_between: Callable[[str, str], bool]) -> Iterator[
 def count_pairs_in(ids: IdArray) -> Counter[tuple[int, int]]:
     """How often each pair of neighbours occurs."""
     counts: Counter[tuple[int, int]] = Counter()
-    for start in range(0, len(ids), BLOCK_LENGTH):
-        block = ids[start : start + BLOCK_LENGTH + 1]
+    for start in range(0, len(ids), _BLOCK_LENGTH):
+        block = ids[start : start + _BLOCK_LENGTH + 1]
         counts.update(_tally(block[:-1], block[1:]))
     return counts
 

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-MAX_CORPUS_BYTES = 500_000_000
+_MAX_CORPUS_BYTES = 500_000_000
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -90,7 +90,7 @@ class _Reader:
         except (LookupError, UnicodeError):
             raise ValueError(f"--encoding {encoding} is not a known text encoding") from None
         self.encoding = encoding
-        self.bytes_left = MAX_CORPUS_BYTES
+        self.bytes_left = _MAX_CORPUS_BYTES
         self.parts: list[str] = []
 
     def add_folder(self, folder: Path) -> None:
@@ -148,7 +148,7 @@ class _Reader:
                 return data, encoding
             data += block
         raise ValueError(
-            f"{path} takes the corpus past the limit of {MAX_CORPUS_BYTES / 1e6:g} MB: "
+            f"{path} takes the corpus past the limit of {_MAX_CORPUS_BYTES / 1e6:g} MB: "
             "use a part of the text"
         )
 

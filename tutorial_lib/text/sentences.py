@@ -7,7 +7,7 @@ from tutorial_lib.text.byte_pairs import BPETokenizer
 from tutorial_lib.text.special_tokens import BPEWithSpecialTokens
 from tutorial_lib.text.tokenizer import Tokenizer
 
-SPECIAL_TOKENS = ["<pad>", "<start>", "<end>"]  # in the order of PAD, START and END
+_SPECIAL_TOKENS = ["<pad>", "<start>", "<end>"]  # in the order of PAD, START and END
 
 
 def tidy(sentence: str) -> str:
@@ -18,8 +18,8 @@ def tidy(sentence: str) -> str:
 def train_shared_tokenizer(sentences: Iterable[str], vocab_size: int) -> BPEWithSpecialTokens:
     """Byte pairs for both languages at once. `vocab_size` counts the special tokens."""
     text = "\n".join(f" {tidy(sentence)}" for sentence in sentences)
-    base = BPETokenizer.train(text, vocab_size - len(SPECIAL_TOKENS), split=True)
-    return BPEWithSpecialTokens(base, before=SPECIAL_TOKENS)
+    base = BPETokenizer.train(text, vocab_size - len(_SPECIAL_TOKENS), split=True)
+    return BPEWithSpecialTokens(base, before=_SPECIAL_TOKENS)
 
 
 def encode_sentence(tokenizer: Tokenizer, sentence: str) -> list[int]:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, cast
 
-from tutorial_lib.files import write_atomically
+from tutorial_lib._files import write_atomically
 from tutorial_lib.text.byte_pairs import BPETokenizer
 from tutorial_lib.text.characters import CharTokenizer
 from tutorial_lib.text.special_tokens import BPEWithSpecialTokens
@@ -13,7 +13,7 @@ from tutorial_lib.text.tokenizer import Tokenizer
 
 FORMAT = "tutorial-lib-tokenizer"
 VERSION = 1
-MAX_FILE_BYTES = 32_000_000
+_MAX_FILE_BYTES = 32_000_000
 
 
 def tokenizer_to_dict(tokenizer: Tokenizer) -> dict[str, Any]:
@@ -58,17 +58,17 @@ def tokenizer_from_dict(fields: object) -> Tokenizer:
 
 def save_tokenizer(tokenizer: Tokenizer, path: str | os.PathLike[str]) -> None:
     data = json.dumps(tokenizer_to_dict(tokenizer)).encode("ascii") + b"\n"
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"{path}: a tokenizer file holds at most {MAX_FILE_BYTES:,} bytes")
+    if len(data) > _MAX_FILE_BYTES:
+        raise ValueError(f"{path}: a tokenizer file holds at most {_MAX_FILE_BYTES:,} bytes")
     write_atomically(path, data)
 
 
 def load_tokenizer(path: str | os.PathLike[str]) -> Tokenizer:
     """Read a file written by a tokenizer's `save`."""
     with Path(path).open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"{path}: too large for a tokenizer file ({MAX_FILE_BYTES:,} bytes)")
+        data = file.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise ValueError(f"{path}: too large for a tokenizer file ({_MAX_FILE_BYTES:,} bytes)")
     try:
         fields = json.loads(data)
     except (ValueError, RecursionError) as error:

@@ -17,8 +17,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from tutorial_lib.files import write_atomically
-from tutorial_lib.models.architectures import (
+from tutorial_lib._files import write_atomically
+from tutorial_lib.models._architectures import (
     build_model,
     config_from,
     describe_config,
@@ -29,12 +29,12 @@ from tutorial_lib.models.gpt import GPT
 from tutorial_lib.models.translator import Translator
 from tutorial_lib.text.tokenizer import Tokenizer
 from tutorial_lib.text.tokenizer_files import tokenizer_from_dict, tokenizer_to_dict
-from tutorial_lib.training.base_run import ModelT, RecipeT
+from tutorial_lib.training._base_run import ModelT, RecipeT
 from tutorial_lib.training.recipes import Recipe, TranslatorRecipe
 
-FORMAT = "tutorial-lib-checkpoint"
-VERSION = 1
-SHIPPED = Path(__file__).parent.parent / "pretrained"
+_FORMAT = "tutorial-lib-checkpoint"
+_VERSION = 1
+_SHIPPED = Path(__file__).parent.parent / "pretrained"
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def save_checkpoint(
         parts["resume"] = resume.facts
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise FloatingPointError(f"the weights are no longer finite at step {checkpoint.step}")
-    metadata = {"format": FORMAT, "version": str(VERSION)}
+    metadata = {"format": _FORMAT, "version": str(_VERSION)}
     metadata |= {name: json.dumps(part) for name, part in parts.items()}
     on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     # Not save_file: it writes under a random name, which a killed process would leave behind.
@@ -148,7 +148,7 @@ def load_resume_state(path: str | os.PathLike[str]) -> ResumeState:
 
 
 def _locate(path: str | os.PathLike[str]) -> Path:
-    shipped = {file.stem: file for file in SHIPPED.glob("*.safetensors")}
+    shipped = {file.stem: file for file in _SHIPPED.glob("*.safetensors")}
     if not Path(path).is_file() and str(path) in shipped:
         return shipped[str(path)]
     if Path(path).is_dir():
@@ -166,12 +166,12 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Any, dict[str, str]]
     try:
         with safe_open(located, "pt") as file:
             metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
+            if metadata.get("format") != _FORMAT:
                 raise ValueError("it is a safetensors file from another program")
-            if (version := int(metadata["version"])) > VERSION:
+            if (version := int(metadata["version"])) > _VERSION:
                 raise ValueError(
                     f"it has the newer format {version}, and this release reads format "
-                    f"{VERSION}: upgrade tutorial-lib"
+                    f"{_VERSION}: upgrade tutorial-lib"
                 )
             yield file, metadata
     except SafetensorError as error:

@@ -5,23 +5,23 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from tutorial_lib.models.architectures import build_model
+from tutorial_lib.models._architectures import build_model
 from tutorial_lib.models.gpt import GPT
 from tutorial_lib.text.batches import random_batch, split_text
 from tutorial_lib.text.corpora import Corpus
 from tutorial_lib.text.loss import cross_entropy
 from tutorial_lib.text.tokenizer import Tokenizer
-from tutorial_lib.training.base_run import BaseRun
-from tutorial_lib.training.evaluation import Score, score_text
-from tutorial_lib.training.loop import Batch, next_token_loss
-from tutorial_lib.training.recipes import Recipe
-from tutorial_lib.training.setup import (
+from tutorial_lib.training._base_run import BaseRun
+from tutorial_lib.training._setup import (
     make_config,
     make_optimizer,
     make_schedule,
     make_tokenizer,
     scoring_batch_tokens,
 )
+from tutorial_lib.training.evaluation import Score, score_text
+from tutorial_lib.training.loop import Batch, next_token_loss
+from tutorial_lib.training.recipes import Recipe
 
 _SAMPLE_CHARACTERS = 16_384
 

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from tutorial_lib.files import write_atomically
+from tutorial_lib._files import write_atomically
 from tutorial_lib.models.gpt import count_parameters
 from tutorial_lib.text.corpora import Corpus
-from tutorial_lib.training.fingerprints import fingerprint
+from tutorial_lib.training._fingerprints import fingerprint
+from tutorial_lib.training._setup import training_flops
 from tutorial_lib.training.recipes import Recipe
 from tutorial_lib.training.runs import Run
-from tutorial_lib.training.setup import training_flops
 from tutorial_lib.training.variants import Variant
 
 _CURVE_POINTS = 20

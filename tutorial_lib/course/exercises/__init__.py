@@ -1,6 +1,6 @@
-"""The lessons' exercises. A notebook needs only `check`; `lesson_NN.py` declares what it checks."""
+"""The lessons' exercises. A notebook needs only `check`; `_lesson_NN.py` has the answers."""
 
-from tutorial_lib.course.exercises.catalog import Exercise, Mistake
-from tutorial_lib.course.exercises.checking import check
+from tutorial_lib.course.exercises._catalog import Exercise, Mistake
+from tutorial_lib.course.exercises._checking import check
 
 __all__ = ["Exercise", "Mistake", "check"]

@@ -1,0 +1,94 @@
+"""The flags that `train` and `train-translator` share.
+
+No flag of a run has a default in the parser: an absent one comes from the recipe or checkpoint.
+"""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tutorial_lib.cli._arguments import add_device, add_json, whole_number
+from tutorial_lib.training.recipes import CHOICES, Recipe, TranslatorRecipe
+
+Flags = dict[str, Any]  # those that the user gave, in JSON's types
+_RecipeT = TypeVar("_RecipeT", Recipe, TranslatorRecipe)
+
+# Kept in a checkpoint beside the recipe, so that a resumed run goes on as it began.
+SAVING_OPTIONS = {"save_every": 250, "eval_every": 250}
+
+_FLAG_OF = {"dropout_p": "--dropout", "positions": "--no-positions"}
+_POSITIVE, _NATURAL = {"type": whole_number(1)}, {"type": whole_number(0)}
+_RECIPE_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "tokenizer": ("characters or byte pairs", {}),
+    "vocab_size": ("byte-pair vocabulary", {"type": whole_number(256)}),
+    "context_length": ("tokens that the model reads at once", _POSITIVE),
+    "max_seq_length": ("the most tokens in a sentence, with its end mark", _POSITIVE),
+    "num_layers": ("blocks in a stack", _POSITIVE),
+    "num_heads": ("attention heads in a block", _POSITIVE),
+    "d_model": ("width", _POSITIVE),
+    "d_ff": ("feed-forward width", _POSITIVE),
+    "dropout_p": ("dropout probability", {"type": float}),
+    "positions": ("give the model no positions", {"action": "store_false"}),
+    "steps": ("optimizer steps", _POSITIVE),
+    "batch_size": ("windows in a step, over all processes", _POSITIVE),
+    "batch_tokens": ("tokens on each side of a batch, padding included", _POSITIVE),
+    "learning_rate": ("AdamW's peak rate", {"type": float}),
+    "muon_rate": ("Muon's peak rate", {"type": float}),
+    "warmup_steps": ("steps to reach the peak rate", _NATURAL),
+    "weight_decay": ("decay of the matrices", {"type": float}),
+    "smoothing": ("label smoothing", {"type": float}),
+    "seed": ("decides the first weights, batches and dropout", _NATURAL),
+    "accumulate": ("run each batch in N pieces", _POSITIVE),
+    "precision": ("of the forward pass", {}),
+    "fused": ("use PyTorch's fused attention and norm", {"action": argparse.BooleanOptionalAction}),
+}
+
+
+def flag_of(name: str) -> str:
+    return _FLAG_OF.get(name, f"--{name.replace('_', '-')}")
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add_device(parser)
+    add_json(parser)
+    saving = parser.add_argument_group("saving")
+    saving.add_argument("--out", type=Path, metavar="FILE", help="default: a new file under runs/")
+    existing = saving.add_mutually_exclusive_group()
+    existing.add_argument("--resume", action="store_true", help="go on with the run in --out")
+    existing.add_argument("--overwrite", action="store_true", help="replace an existing --out")
+    for name, verb in (("save_every", "save"), ("eval_every", "score a sample")):
+        summary = f"{verb} every N steps (default: {SAVING_OPTIONS[name]})"
+        saving.add_argument(flag_of(name), type=whole_number(1), metavar="N", help=summary)
+
+
+def add_recipe_flags(
+    group: argparse._ArgumentGroup, names: str, defaults: Recipe | TranslatorRecipe
+) -> None:
+    """One flag for each of the recipe's fields in `names`, with its value in `defaults` as help."""
+    label = "baseline" if isinstance(defaults, Recipe) else "default"
+    for name in names.split():
+        summary, how = _RECIPE_FLAGS[name]
+        if "action" not in how:
+            value = getattr(defaults, name)
+            summary += f" ({label}: {'4 times the width' if value is None else value})"
+        if name in CHOICES:
+            how = {"choices": CHOICES[name]}
+        elif "type" in how:
+            how = how | {"metavar": "X" if how["type"] is float else "N"}
+        group.add_argument(flag_of(name), dest=name, default=None, help=summary, **how)
+
+
+def given_flags(args: argparse.Namespace, more: Iterable[str] = ()) -> Flags:
+    names = ["command", "encoding", *_RECIPE_FLAGS, *SAVING_OPTIONS, *more]
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def absolute(path: str) -> str:
+    """So that a run can be resumed from another folder."""
+    return str(Path(path).expanduser().absolute())
+
+
+def changed_by(flags: Flags, recipe: _RecipeT) -> _RecipeT:
+    return replace(recipe, **{f.name: flags[f.name] for f in fields(recipe) if f.name in flags})

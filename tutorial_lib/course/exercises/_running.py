@@ -1,0 +1,73 @@
+"""Run an answer on a case without disturbing the notebook, and describe what it raised."""
+
+import copy
+import random
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tutorial_lib.course.exercises._catalog import Answer, Exercise
+
+_LIBRARY_FOLDERS = [
+    Path(__file__).parents[2],
+    Path(torch.__file__).parents[1],
+    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")),
+]
+
+
+@dataclass(frozen=True)
+class Raised:
+    """Stands in for the result of a call that raised."""
+
+    error: BaseException
+
+    @property
+    def summary(self) -> str:
+        first_line = str(self.error).strip().partition("\n")[0]
+        return f"{type(self.error).__name__}: {first_line}".removesuffix(": ")
+
+    @property
+    def learner_frame(self) -> traceback.FrameSummary | None:
+        """The deepest line of the traceback that the learner wrote."""
+        for frame in reversed(traceback.extract_tb(self.error.__traceback__)):
+            in_library = any(map(Path(frame.filename).is_relative_to, _LIBRARY_FOLDERS))
+            if not in_library and not frame.filename.startswith(("<frozen", "<string>")):
+                return frame
+        return None
+
+
+@contextmanager
+def _isolated() -> Iterator[None]:
+    """Seed every global generator and switch gradients on; afterwards put all of it back."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            random.seed(0)
+            np.random.seed(0)
+            torch.default_generator.manual_seed(0)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def make_cases(exercise: Exercise) -> list[tuple[Any, ...]]:
+    with _isolated():
+        return list(exercise.cases())
+
+
+def run_case(exercise: Exercise, answer: Answer, case: tuple[Any, ...]) -> Any:
+    """What `answer` gives on a copy of `case`, or a `Raised`. Ctrl+C still interrupts."""
+    arguments = copy.deepcopy(case)
+    try:
+        with _isolated():
+            return exercise.probe(answer, *arguments) if exercise.probe else answer(*arguments)
+    except (Exception, SystemExit) as error:
+        return Raised(error)

@@ -1,0 +1,93 @@
+"""From a recipe to its parts: tokenizer, model config, optimizer and schedule."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+
+import torch
+
+from tutorial_lib.models._architectures import check_limits, matrix_weights
+from tutorial_lib.models.gpt import GPT, GPTConfig
+from tutorial_lib.models.modern import ModernConfig
+from tutorial_lib.text.batches import split_text
+from tutorial_lib.text.byte_pairs import BPETokenizer
+from tutorial_lib.text.characters import CharTokenizer
+from tutorial_lib.text.tokenizer import Tokenizer
+from tutorial_lib.training.linear_decay import hold_then_decay
+from tutorial_lib.training.loop import make_adamw
+from tutorial_lib.training.muon import make_muon
+from tutorial_lib.training.recipes import Recipe
+from tutorial_lib.training.schedules import warmup_cosine
+
+MAX_ACTIVATIONS = 4_000_000_000
+MAX_SCORED_LOGITS = 2**25
+MERGE_SAMPLE_CHARACTERS = 10_000_000
+
+
+def make_tokenizer(recipe: Recipe, text: str) -> Tokenizer:
+    if recipe.tokenizer == "char":
+        # The whole text, so that a character found only in the validation part has an id.
+        return CharTokenizer.train(text)
+    training_text, _ = split_text(text)
+    return BPETokenizer.train(_spread_sample(training_text), recipe.vocab_size)
+
+
+def _spread_sample(text: str, pieces: int = 100) -> str:
+    """Enough of a long text, from all over it, to find its commonest pairs."""
+    if len(text) <= MERGE_SAMPLE_CHARACTERS:
+        return text
+    length, stride = MERGE_SAMPLE_CHARACTERS // pieces, len(text) // pieces
+    return "".join(text[i * stride : i * stride + length] for i in range(pieces))
+
+
+def make_config(recipe: Recipe, vocab_size: int) -> GPTConfig:
+    """The model that `recipe` describes. One too large to build or to train is refused."""
+    sizes = {f.name: getattr(recipe, f.name) for f in fields(GPTConfig) if hasattr(recipe, f.name)}
+    sizes["vocab_size"] = vocab_size
+    parts = recipe.modern_parts
+    config = ModernConfig(**sizes, parts=parts) if parts else GPTConfig(**sizes)
+    check_limits(config)
+    advice = "use a smaller batch or context, or accumulate gradients"
+    check_activations(_activations(recipe, config), advice)
+    return config
+
+
+def check_activations(kept: int, advice: str) -> None:
+    if kept > MAX_ACTIVATIONS:
+        raise ValueError(
+            f"one batch would keep about {kept:,} numbers for the backward pass, past the limit "
+            f"of {MAX_ACTIVATIONS:,}: {advice}"
+        )
+
+
+def _activations(recipe: Recipe, config: GPTConfig) -> int:
+    weights = 0 if recipe.fused else 2 * config.num_heads * config.context_length
+    block = 12 * config.d_model + 2 * config.feed_forward_width + weights
+    tokens = recipe.batch_size * config.context_length // recipe.accumulate
+    return tokens * (config.num_layers * block + 3 * config.vocab_size)
+
+
+def scoring_batch_tokens(config: GPTConfig) -> int:
+    """How many tokens to score at once. With a large vocabulary, the logits fill the memory."""
+    return min(2048, MAX_SCORED_LOGITS // config.vocab_size)
+
+
+def training_flops(recipe: Recipe, config: GPTConfig) -> int:
+    """The arithmetic of a run's matrix products: 2 a weight a token forwards, 4 backwards."""
+    attention = 2 * config.num_layers * config.context_length * config.d_model
+    tokens = recipe.steps * recipe.batch_size * config.context_length
+    return 6 * (matrix_weights(config) + attention) * tokens
+
+
+def make_optimizer(recipe: Recipe, model: GPT) -> torch.optim.Optimizer:
+    if recipe.optimizer == "muon":
+        return make_muon(model, recipe.muon_rate, recipe.learning_rate, recipe.weight_decay)
+    return make_adamw(model, recipe.learning_rate, recipe.weight_decay)
+
+
+def make_schedule(recipe: Recipe) -> Callable[[int], float]:
+    steps, warmup_steps = recipe.steps, recipe.warmup_steps
+    if recipe.schedule == "linear":
+        return partial(hold_then_decay, steps=steps, warmup_steps=warmup_steps)
+    cosine = partial(warmup_cosine, steps=steps, warmup_steps=warmup_steps)
+    return partial(cosine, floor=1.0) if recipe.schedule == "constant" else cosine
