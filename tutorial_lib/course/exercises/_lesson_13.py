@@ -70,7 +70,13 @@ def _with_its_end(next_word: _NextWord, reference: list[str], limit: int) -> lis
 def _decoded_by(
     answer: Callable[..., object], follows: dict[str, str], reference: list[str], limit: int
 ) -> object:
+    calls = 0
+
     def next_word(written: list[str]) -> str:
+        nonlocal calls
+        calls += 1
+        if calls > 1000:  # a decoder with no limit would otherwise hang the notebook
+            raise RuntimeError('this model never writes "<end>": stop at `limit` words')
         return follows.get(written[-1] if written else "<start>", "<end>")
 
     return answer(next_word, reference, limit)
@@ -81,7 +87,9 @@ EXERCISES = [
         "13.1",
         "predict",
         "The cache during a search",
-        reference=lambda b, beam, src, calls, h, d_k: _keys((b * beam,), h, calls, src, d_k),
+        reference=lambda batch, beam_size, src_len, calls, num_heads, d_k: _keys(
+            (batch * beam_size,), num_heads, calls, src_len, d_k
+        ),
         cases=lambda: [(2, 3, 7, 4, 5, 8), (3, 5, 9, 2, 4, 16), (1, 4, 6, 11, 2, 10)],
         mistakes=[
             Mistake(
@@ -213,6 +221,7 @@ EXERCISES = [
                 6,
             ),
             ({"<start>": "cats", "cats": "sit"}, ["the", "cats", "sit", "here"], 7),
+            ({"<start>": "a", "a": "cat", "cat": "a"}, ["a", "cat", "sat", "down"], 3),
         ],
         probe=_decoded_by,
         observed="the translation, by a model that writes `follows[last word]`",
