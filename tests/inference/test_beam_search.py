@@ -66,6 +66,12 @@ def test_a_finished_hypothesis_keeps_its_score_and_its_length():
     assert extend_beams(beams, following, 3, length_penalty=1.0)[1].tolist() == [[1, 1, 0]]
 
 
+def test_a_whole_number_as_the_penalty_does_not_overflow():
+    beams = Beams(torch.full((1, 1, 80), 3), torch.zeros(1, 1))
+    following = torch.tensor([[[0.0, 0.0, 0.1, 0.3, 0.6]]]).log()
+    assert extend_beams(beams, following, 1, length_penalty=10)[0].ids[0, 0, -1] == 4
+
+
 def test_a_model_that_never_ends_is_stopped_at_each_sentences_own_limit():
     model = random_model(0, max_seq_length=20)
     model.head.bias.data[:3] = torch.tensor([50.0, 50.0, -200.0])

@@ -1,4 +1,4 @@
-# Exported from notebooks/13_translation.ipynb (digest 3d2a81c6). Edit the notebook.
+# Exported from notebooks/13_translation.ipynb (digest 5458fccc). Edit the notebook.
 """Beam search: carry several unfinished translations along, and choose among them at the end."""
 
 import math
@@ -39,7 +39,7 @@ def extend_beams(
     totals[finished] = -math.inf
     totals[:, :, PAD] = beams.log_probs.masked_fill(~finished, -math.inf)
     lengths = (beams.ids[:, :, 1:] != PAD).sum(dim=-1) + ~finished  # (batch, beam)
-    scores = totals / lengths[:, :, None] ** length_penalty  # (batch, beam, vocab_size)
+    scores = totals / lengths[:, :, None].float() ** length_penalty  # (batch, beam, vocab_size)
 
     _, best = scores.flatten(1).topk(min(beam_size, beam * vocab_size))
     parents, tokens = best // vocab_size, best % vocab_size  # (batch, beam_size)
