@@ -58,7 +58,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class TranslatorRecipe:
-    """The defaults were chosen on Multi30K's validation split: see docs/performance.md."""
+    """The defaults made the shipped translator: see docs/performance.md."""
 
     vocab_size: int = 3000
     max_seq_length: int = 128
