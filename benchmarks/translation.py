@@ -20,7 +20,7 @@ from tutorial_lib.cli.main import main as run_command
 from tutorial_lib.models.modes import evaluating
 from tutorial_lib.text._parallel import multi30k_pairs
 from tutorial_lib.text.buckets import END, pair_batch
-from tutorial_lib.text.sentences import decode_sentence, encode_sentence
+from tutorial_lib.text.sentences import decode_sentence
 from tutorial_lib.training._devices import describe_machine
 
 RESULTS = Path(__file__).parents[1] / "data" / "translation.json"
@@ -43,8 +43,7 @@ def teacher_forced_bleu() -> float:
     written = []
     with evaluating(shipped.model):
         for pair in pairs:
-            source = encode_sentence(shipped.tokenizer, pair.source)
-            src, tgt, _ = pair_batch([(source, encode_sentence(shipped.tokenizer, pair.target))])
+            src, tgt, _ = pair_batch([pair.encode(shipped.tokenizer)])
             ids = shipped.model(src, tgt)[0].argmax(dim=-1)
             written.append(decode_sentence(shipped.tokenizer, ids[ids > END]))
     return BLEU().corpus_score(written, [[pair.target for pair in pairs]]).score

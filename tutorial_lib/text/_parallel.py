@@ -8,7 +8,8 @@ from functools import cached_property
 
 from tutorial_lib.text._downloads import fetch
 from tutorial_lib.text.reader import as_paths, read_lines
-from tutorial_lib.text.sentences import tidy
+from tutorial_lib.text.sentences import encode_sentence, tidy
+from tutorial_lib.text.tokenizer import Tokenizer
 
 MULTI30K = "multi30k"
 
@@ -21,6 +22,9 @@ class SentencePair:
     line: int  # counted from 1
     source: str
     target: str
+
+    def encode(self, tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
+        return encode_sentence(tokenizer, self.source), encode_sentence(tokenizer, self.target)
 
 
 @dataclass(frozen=True)

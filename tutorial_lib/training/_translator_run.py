@@ -11,7 +11,7 @@ from tutorial_lib.models._architectures import build_model, check_limits
 from tutorial_lib.models.translator import Translator, TranslatorConfig
 from tutorial_lib.text._parallel import ParallelCorpus, SentencePair, fault_of
 from tutorial_lib.text.buckets import Example, length_buckets, pair_batch, pair_length
-from tutorial_lib.text.sentences import encode_sentence, train_shared_tokenizer
+from tutorial_lib.text.sentences import train_shared_tokenizer
 from tutorial_lib.text.tokenizer import Tokenizer
 from tutorial_lib.training._base_run import BaseRun
 from tutorial_lib.training._setup import check_activations
@@ -108,16 +108,14 @@ class TranslatorRun(BaseRun[Translator, TranslatorRecipe]):
         examples, lines_of = [], defaultdict(list)
         limit = self.recipe.max_seq_length
         for pair in pairs:
-            source, target = (
-                encode_sentence(self.tokenizer, side) for side in (pair.source, pair.target)
-            )
+            example = pair.encode(self.tokenizer)
             if fault := fault_of(pair):
                 lines_of[fault].append(pair.line)
-            elif pair_length((source, target)) > limit:
+            elif pair_length(example) > limit:
                 reason = f"a side has over {limit - 1} tokens (see --max-seq-length)"
                 lines_of[reason].append(pair.line)
             else:
-                examples.append((source, target))
+                examples.append(example)
         report = [_describe_dropped(split, reason, lines) for reason, lines in lines_of.items()]
         if not examples:
             why = "; ".join(report) or "it needs at least two different sentences"

@@ -8,7 +8,6 @@ from tutorial_lib.models.modes import evaluating
 from tutorial_lib.models.translator import Translator
 from tutorial_lib.text._parallel import SentencePair
 from tutorial_lib.text.buckets import PAD, Example, length_buckets, pair_batch, pair_length
-from tutorial_lib.text.sentences import encode_sentence
 from tutorial_lib.text.tokenizer import Tokenizer
 from tutorial_lib.training.smoothing import translation_loss
 
@@ -47,10 +46,7 @@ def score_translator(
     """Corpus BLEU over all the pairs. The loss leaves out those that are blank or too long."""
     from sacrebleu.metrics.bleu import BLEU
 
-    encoded = [
-        (encode_sentence(tokenizer, pair.source), encode_sentence(tokenizer, pair.target))
-        for pair in pairs
-    ]
+    encoded = [pair.encode(tokenizer) for pair in pairs]
     limit = model.config.max_seq_length
     examples = [each for each in encoded if all(each) and pair_length(each) <= limit]
     if not examples:
